@@ -1,0 +1,1 @@
+"""Board profiles, one TOML file a board."""

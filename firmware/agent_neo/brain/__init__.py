@@ -1,0 +1,1 @@
+"""The quantized network that predicts whether a job will succeed here."""

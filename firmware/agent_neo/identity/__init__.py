@@ -1,0 +1,1 @@
+"""Keys, DIDs and certificates: cryptography only."""

@@ -1,0 +1,1 @@
+"""MQTT links, signals, catching up on records, and moving blobs."""

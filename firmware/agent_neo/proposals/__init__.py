@@ -1,0 +1,1 @@
+"""The one queue of decisions that wait for a person."""

@@ -1,0 +1,1 @@
+"""What every layer stands on: clock, scheduler, durable writes, limits and errors."""

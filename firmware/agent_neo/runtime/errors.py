@@ -1,0 +1,21 @@
+"""Errors meant for people. Each message is a sentence with the cause and the next step."""
+
+
+class NeoError(Exception):
+    """Something failed or was refused."""
+
+    exit_status = 1
+
+
+class BadInput(NeoError):
+    """What the user typed or supplied cannot be used."""
+
+    exit_status = 2
+
+
+class Invalid(NeoError):
+    """A record, signal or blob is malformed, forged or not its author's to write."""
+
+
+class Unavailable(NeoError):
+    """A peer or blob is out of reach for now."""
