@@ -1,0 +1,61 @@
+"""The simulated board as seen from outside the node: files under STATE/sim/, laid out like /sys/class."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from agent_neo.hardware.thermal_zone import PLAUSIBLE_C
+from agent_neo.runtime.errors import BadInput, NeoError
+
+_CAPACITY = "power_supply/battery/capacity"
+_TEMPERATURE = "thermal/thermal_zone0/temp"
+_HEALTHY = {
+    "power_supply/battery/type": "Battery",
+    "power_supply/battery/status": "Discharging",
+    _CAPACITY: "90",
+    _TEMPERATURE: "45000",
+}
+
+
+def sim_dir(state_dir: Path) -> Path:
+    return state_dir / "sim"
+
+
+def create_simulated(state_dir: Path) -> None:
+    """Gives each missing file a healthy value."""
+    for name, value in _HEALTHY.items():
+        path = sim_dir(state_dir) / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError), path.open("x") as file:
+            print(value, file=file)
+
+
+def set_simulated(state_dir: Path, *, battery_pct: float | None = None, temp_c: float | None = None) -> None:
+    """Sets what the node reads next. It need not be running."""
+    coldest_c, hottest_c = PLAUSIBLE_C
+    if battery_pct is not None and not 0 <= battery_pct <= 100:
+        raise BadInput(f"A battery cannot be at {battery_pct:g}%. Give a level from 0 to 100.")
+    if temp_c is not None and not coldest_c <= temp_c <= hottest_c:
+        raise BadInput(f"A board cannot be at {temp_c:g} °C. Give {coldest_c} to {hottest_c}.")
+    create_simulated(state_dir)
+    if battery_pct is not None:
+        _replace(sim_dir(state_dir) / _CAPACITY, f"{battery_pct:g}")
+    if temp_c is not None:
+        _replace(sim_dir(state_dir) / _TEMPERATURE, f"{temp_c * 1000:.0f}")
+
+
+def press_simulated_button(state_dir: Path) -> None:
+    try:
+        # Without O_NONBLOCK, the pipe that a killed node left behind would block for ever.
+        pipe = os.open(sim_dir(state_dir) / "button", os.O_WRONLY | os.O_NONBLOCK)
+    except OSError:
+        raise NeoError(f"No simulated node is watching a button in {state_dir}. Start it first.") from None
+    with open(pipe, "wb") as file:
+        file.write(b"\n")
+
+
+def _replace(path: Path, value: str) -> None:
+    with NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+        print(value, file=draft)
+    os.replace(draft.name, path)
