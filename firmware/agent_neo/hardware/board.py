@@ -98,6 +98,7 @@ def _read(path: Path) -> Table:
 
 def _check_keys(table: Table, path: Path, prefix: str = "") -> None:
     for key, value in table.items():
+        key = f'"{key}"' if "." in key else key  # in quotes, a dot is part of the name
         if prefix + key not in _KEYS:
             raise BadInput(f"{path} has an unknown key, `{prefix}{key}`. {_advice(prefix, key)}")
         if key in _SECTIONS and isinstance(value, dict):
