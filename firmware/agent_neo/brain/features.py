@@ -63,24 +63,12 @@ def size_of(situation: Situation) -> int:
 
 
 def vector(situation: Situation) -> list[float]:
-    """Each feature is near zero for an ordinary job on an ordinary day."""
-    size = _magnitude(size_of(situation), 64 * KIB)
-    cpu = _magnitude(situation.cpu_seconds, 10)
-    memory = _magnitude(situation.memory_mb, 256)
-    free = _magnitude(situation.memory_free_bytes, 256 * MIB)
-    features = [
-        *_fingerprint(situation.skill),
-        float(situation.is_model),
-        _magnitude(situation.skill_bytes, 64 * KIB),
-        size,
-        cpu,
-        memory,
-        free,
-        *_reading(situation.battery_pct, usual=50, spread=100),
-        *_reading(situation.temp_c, usual=50, spread=50),
-        *_reading(situation.cpu_busy_pct, usual=0, spread=100),
-    ]
-    return [min(max(feature, -FEATURE_MAX), FEATURE_MAX) for feature in features]
+    return [min(max(value, -FEATURE_MAX), FEATURE_MAX) for value, _ in _features(situation)]
+
+
+def jitter(situation: Situation) -> list[float]:
+    """How far each feature wanders by chance. Without it, training would blame failures on a degree."""
+    return [wander for _, wander in _features(situation)]
 
 
 def as_npy(situation: Situation) -> bytes:
@@ -93,6 +81,22 @@ def as_npy(situation: Situation) -> bytes:
     )
 
 
+def _features(situation: Situation) -> list[tuple[float, float]]:
+    """Each feature, near zero for an ordinary job on an ordinary day, and its jitter."""
+    return [
+        *((bit, 0) for bit in _fingerprint(situation.skill)),
+        (float(situation.is_model), 0),
+        (_magnitude(situation.skill_bytes, 64 * KIB), 0),
+        (_magnitude(size_of(situation), 64 * KIB), 0.05),
+        (_magnitude(situation.cpu_seconds, 10), 0),
+        (_magnitude(situation.memory_mb, 256), 0),
+        (_magnitude(situation.memory_free_bytes, 256 * MIB), 0.15),
+        *_reading(situation.battery_pct, usual=50, wander=50),
+        *_reading(situation.temp_c, usual=50, wander=8),
+        *_reading(situation.cpu_busy_pct, usual=0, wander=25),
+    ]
+
+
 def _fingerprint(skill: str) -> list[float]:
     """Spread over every bit, where hashing to one slot would soon put two skills in the same one."""
     bits = int.from_bytes(hashlib.sha256(skill.encode()).digest())
@@ -103,8 +107,8 @@ def _magnitude(amount: float, usual: float) -> float:
     return math.log(amount / usual, 8) if amount / usual > 0 else -FEATURE_MAX
 
 
-def _reading(value: float | None, *, usual: float, spread: float) -> tuple[float, float]:
-    """The value, and a flag for its absence."""
+def _reading(value: float | None, *, usual: float, wander: float) -> list[tuple[float, float]]:
+    """A percentage or temperature, and a flag for its absence."""
     if value is None or not math.isfinite(value):
-        return 0.0, 1.0
-    return (value - usual) / spread, 0.0
+        return [(0, wander / 100), (1, 0)]
+    return [((value - usual) / 100, wander / 100), (0, 0)]

@@ -69,15 +69,23 @@ class Network:
         steps: int,
         rate: float,
         importance: Sequence[float] | None = None,
+        jitter: Sequence[float] | None = None,
     ) -> None:
-        """AdamW, in place. Rows are drawn in proportion to `importance`, so `steps` alone sets the cost."""
+        """AdamW, in place.
+
+        Rows are drawn in proportion to `importance`, so `steps` alone sets the cost. `jitter` is the
+        deviation of the noise added to each column, which hides differences too small to matter.
+        """
         odds = None if importance is None else np.divide(importance, sum(importance))
         parameters = [array for layer in self.layers for array in layer]
         moments = [(np.zeros_like(array), np.zeros_like(array)) for array in parameters]
         for step, batch in enumerate(rng.choice(len(rows), (steps, BATCH_ROWS), p=odds), start=1):
             pace = rate * (1 - (step - 1) / steps)
             unbias = (1 - VARIANCE_DECAY**step) ** 0.5 / (1 - MOMENTUM_DECAY**step)
-            slopes = [array for layer in self.gradients(rows[batch], targets[batch]) for array in layer]
+            drawn = rows[batch]
+            if jitter is not None:
+                drawn += rng.standard_normal(drawn.shape, np.float32) * np.array(jitter, np.float32)
+            slopes = [array for layer in self.gradients(drawn, targets[batch]) for array in layer]
             for array, slope, (momentum, variance) in zip(parameters, slopes, moments, strict=True):
                 momentum += (1 - MOMENTUM_DECAY) * (slope - momentum)
                 variance += (1 - VARIANCE_DECAY) * (slope * slope - variance)

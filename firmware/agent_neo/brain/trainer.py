@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 
 from agent_neo.brain.export import to_tflite
-from agent_neo.brain.features import Lesson, Work, vector, work_of
+from agent_neo.brain.features import Lesson, Work, jitter, vector, work_of
 from agent_neo.brain.gate import Experience, Trained
 from agent_neo.brain.network import Network
 from agent_neo.runtime.errors import BadInput
@@ -39,7 +39,8 @@ def train(lessons: Sequence[Lesson]) -> Trained:
     targets = np.array([[lesson.succeeded / lesson.outcomes] for lesson in lessons], np.float32)
     rng = np.random.default_rng(SEED)
     network = Network.untrained((rows.shape[1], *HIDDEN_WIDTHS, 1), "sigmoid", rng)
-    network.train(rows, targets, rng, steps=STEPS, rate=RATE, importance=_importance(lessons))
+    importance, noise = _importance(lessons), jitter(lessons[0].situation)
+    network.train(rows, targets, rng, steps=STEPS, rate=RATE, importance=importance, jitter=noise)
     return Trained(to_tflite(network, rows, float_io=True), Experience.of(lessons))
 
 
