@@ -14,7 +14,8 @@ from agent_neo.runtime.limits import MIB
 
 _PR_SET_PDEATHSIG = 1
 _NICENESS = 10
-_libc = ctypes.CDLL(None, use_errno=True)
+_libc = ctypes.CDLL(None)
+_libc.__errno_location.restype = ctypes.POINTER(ctypes.c_int)
 
 # The names for x86-64, aarch64 and 32-bit ARM together: libseccomp skips those that a machine lacks.
 # Nothing here makes or closes a descriptor, takes a path, or reaches another process.
@@ -52,6 +53,11 @@ def limit_resources(memory_mb: int) -> None:
     if inherited != resource.RLIM_INFINITY:
         bytes_max = min(bytes_max, inherited)
     resource.setrlimit(resource.RLIMIT_AS, (bytes_max, bytes_max))
+
+
+def was_refused_memory() -> bool:
+    """LiteRT and libwebp report a failed `malloc` as any other error. The C library remembers."""
+    return bool(_libc.__errno_location()[0] == errno.ENOMEM)
 
 
 def syscall_filter() -> pyseccomp.SyscallFilter:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from agent_neo.jobs.sandbox import confine
 from agent_neo.jobs.sandbox.port import Array, Port
 from agent_neo.jobs.sandbox.wire import Failure
 from agent_neo.runtime.limits import IMAGE_PIXELS_MAX
@@ -54,6 +55,8 @@ class ImageReader:
             cause = f"The image has more than {IMAGE_PIXELS_MAX // 1_000_000} million pixels. Shrink it."
             raise Failure("bad_input", cause) from None
         except Exception as error:  # Pillow's decoders raise many types
+            if confine.was_refused_memory():
+                raise MemoryError from None
             raise Failure("bad_input", f"The image is damaged: {str(error).rstrip('.')}.") from None
         if self._layout.is_channels_first:
             values = np.moveaxis(np.atleast_3d(values), 2, 0)

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from agent_neo.jobs.sandbox import litert, npy
+from agent_neo.jobs.sandbox import confine, litert, npy
 from agent_neo.jobs.sandbox.images import ImageReader
 from agent_neo.jobs.sandbox.labels import Labels
 from agent_neo.jobs.sandbox.port import Port
@@ -11,7 +11,8 @@ from agent_neo.jobs.sandbox.wire import Failure
 from agent_neo.jobs.skill import Fault, Outcome, Tensor
 
 _CLAUSES_MAX = 2
-_END_OF_CLAUSE = re.compile(r"\n|\.(?=\s|[A-Z]|[a-z]+_|$)")  # a full stop often has no space after it
+# Nothing separates one complaint from the next, at times not even a full stop.
+_END_OF_CLAUSE = re.compile(r"\n|\.(?=\s|[A-Z]|[a-z]+_|$)|(?=Node number)|(?<=XNNPACK delegate)")
 
 
 class Model:
@@ -66,7 +67,7 @@ class Model:
 
 def _explained(error: Exception, fault: Fault, lead: str) -> Failure | MemoryError:
     """LiteRT runs its complaints together, one for each tensor. The first says it all."""
-    if re.search(r"(?i)out of memory|failed to allocate", str(error)):
+    if confine.was_refused_memory():
         return MemoryError()
     clauses = (clause.strip() for clause in _END_OF_CLAUSE.split(str(error).replace(". Was ", ", was ")))
     useful = [clause for clause in dict.fromkeys(clauses) if clause and not clause.startswith("See ")]

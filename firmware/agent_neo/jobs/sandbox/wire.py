@@ -44,8 +44,9 @@ class Failure(Exception):
 
 def one_line(text: str) -> str:
     """Short, and safe to print on a terminal."""
-    printable = "".join(char if char.isprintable() else " " for char in text[: 4 * ERROR_CHARS_MAX])
-    line = " ".join(printable.split())
+    line = " ".join(text[: 2 * ERROR_CHARS_MAX].split())
+    if not line.isprintable():
+        line = "".join(filter(str.isprintable, line))
     return line if len(line) <= ERROR_CHARS_MAX else line[: ERROR_CHARS_MAX - 3] + "..."
 
 
