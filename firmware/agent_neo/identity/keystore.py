@@ -1,0 +1,72 @@
+"""Key files. A machine's own key is plain PKCS#8, which TLS reads too; an owner's is encrypted."""
+
+import base64
+import os
+import unicodedata
+from pathlib import Path
+
+from msgspec import Struct
+
+from agent_neo.identity.keys import Key
+from agent_neo.runtime.durable import read_json, write_file, write_json
+from agent_neo.runtime.errors import NeoError
+
+OWNER_KEY_VERSION = 1
+
+_PKCS8_ED25519_PREFIX = bytes.fromhex("302e020100300506032b657004220420")  # RFC 8410, section 7
+_SCRYPT_COST = 2**17  # 128 MiB with r = 8
+
+
+class _EncryptedKey(Struct):
+    did: str
+    scrypt_cost: int
+    salt: bytes
+    nonce: bytes
+    ciphertext: bytes
+    tag: bytes
+
+
+def save_key(path: Path, key: Key) -> None:
+    body = base64.b64encode(_PKCS8_ED25519_PREFIX + key.seed)
+    write_file(path, b"-----BEGIN PRIVATE KEY-----\n%s\n-----END PRIVATE KEY-----\n" % body)
+
+
+def load_key(path: Path) -> Key:
+    try:
+        return Key(base64.b64decode(path.read_bytes().splitlines()[1]).removeprefix(_PKCS8_ED25519_PREFIX))
+    except (OSError, ValueError, IndexError) as error:
+        raise NeoError(f"The key {path} cannot be read ({error}). Restore it, or enroll anew.") from None
+
+
+def _stretch(passphrase: str, salt: bytes, cost: int) -> bytes:
+    from Crypto.Protocol.KDF import scrypt  # 10 MiB that a node never needs
+
+    # Keyboards differ in how they compose "é"; the passphrase must not.
+    secret = unicodedata.normalize("NFKC", passphrase).encode(errors="surrogateescape")
+    stretched = scrypt(secret, salt, key_len=32, N=cost, r=8, p=1)
+    assert isinstance(stretched, bytes)
+    return stretched
+
+
+def save_owner_key(path: Path, key: Key, passphrase: str) -> None:
+    from Crypto.Cipher import ChaCha20_Poly1305
+
+    salt = os.urandom(16)
+    cipher = ChaCha20_Poly1305.new(key=_stretch(passphrase, salt, _SCRYPT_COST))
+    cipher.update(key.did.encode())
+    ciphertext, tag = cipher.encrypt_and_digest(key.seed)
+    stored = _EncryptedKey(key.did, _SCRYPT_COST, salt, cipher.nonce, ciphertext, tag)
+    write_json(path, OWNER_KEY_VERSION, stored)
+
+
+def load_owner_key(path: Path, passphrase: str) -> Key:
+    from Crypto.Cipher import ChaCha20_Poly1305
+
+    stored = read_json(path, OWNER_KEY_VERSION, _EncryptedKey)
+    try:
+        secret = _stretch(passphrase, stored.salt, stored.scrypt_cost)
+        cipher = ChaCha20_Poly1305.new(key=secret, nonce=stored.nonce)
+        cipher.update(stored.did.encode())
+        return Key(cipher.decrypt_and_verify(stored.ciphertext, stored.tag))
+    except ValueError:
+        raise NeoError(f"That passphrase does not open the owner's key {path}. Try again.") from None

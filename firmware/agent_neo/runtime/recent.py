@@ -1,0 +1,22 @@
+"""A bounded memory of what was used last."""
+
+from typing import Generic, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Recent(Generic[K, V]):
+    def __init__(self, size_max: int) -> None:
+        self._size_max = size_max
+        self._items: dict[K, V] = {}
+
+    def get(self, key: K) -> V | None:
+        return self.put(key, self._items[key]) if key in self._items else None
+
+    def put(self, key: K, value: V) -> V:
+        self._items.pop(key, None)
+        self._items[key] = value
+        if len(self._items) > self._size_max:
+            del self._items[next(iter(self._items))]
+        return value
