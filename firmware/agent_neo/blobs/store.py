@@ -1,0 +1,91 @@
+"""Blocks on disk, a file each. Whatever is read is checked against its name first."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from io import BytesIO
+from pathlib import Path
+from typing import BinaryIO
+
+from agent_neo.blobs.cid import block_cid, is_cid, is_single_block, list_blocks, listed_blocks, matches
+from agent_neo.runtime.durable import write_file
+from agent_neo.runtime.errors import BadInput, NeoError, Unavailable
+from agent_neo.runtime.limits import BLOB_BYTES_MAX, BLOCK_BYTES, MIB
+
+
+class BlobStore:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder / "blobs" / "v1"
+
+    def block(self, cid: str) -> bytes | None:
+        """None if absent or damaged: a damaged model often runs without an error."""
+        if not is_cid(cid):
+            return None
+        try:
+            data = (self._folder / cid).read_bytes()
+        except OSError:
+            return None
+        return data if matches(cid, data) else None
+
+    def touch(self, cid: str) -> bool:
+        """Whether the block is here and sound. If so, it counts as newly used."""
+        if self.block(cid) is None:
+            return False
+        with suppress(OSError):
+            os.utime(self._folder / cid)
+        return True
+
+    def put_block(self, cid: str, data: bytes) -> str:
+        assert is_cid(cid)
+        try:
+            if not self.touch(cid):
+                write_file(self._folder / cid, data)
+        except OSError as error:
+            raise NeoError(f"{self._folder} cannot be written: {error.strerror}.") from None
+        return cid
+
+    def put(self, data: bytes) -> str:
+        return self.put_stream(BytesIO(data))
+
+    def put_stream(self, source: BinaryIO) -> str:
+        cids: list[str] = []
+        for block in iter(partial(source.read, BLOCK_BYTES), b""):
+            if len(cids) == BLOB_BYTES_MAX // BLOCK_BYTES:
+                raise BadInput(f"A blob holds at most {BLOB_BYTES_MAX // MIB} MiB.")
+            cids.append(self.put_block(block_cid(block), block))
+        return cids[0] if len(cids) == 1 else self.put_block(*list_blocks(cids))
+
+    def blocks_of(self, cid: str) -> list[str]:
+        return [cid] if is_single_block(cid) else listed_blocks(self._require(cid))
+
+    def stream(self, cid: str) -> Iterator[bytes]:
+        return map(self._require, self.blocks_of(cid))
+
+    def read(self, cid: str) -> bytes:
+        return b"".join(self.stream(cid))
+
+    def evict(self, pinned: Iterable[str], quota_bytes: float, unused_since_ms: int) -> None:
+        """Delete the least recently used blocks that no pinned blob needs, down to the quota."""
+        keep = set(pinned)
+        for cid in list(keep):
+            with suppress(NeoError):
+                keep.update(self.blocks_of(cid))
+        spare = []
+        for path in self._folder.glob("*"):
+            if path.name not in keep:
+                with suppress(FileNotFoundError):  # another command may be evicting too
+                    status = path.stat()
+                    spare.append((status.st_mtime_ns // 1_000_000, status.st_size, path))
+        excess = sum(size for _, size, _ in spare) - quota_bytes
+        for used_ms, size, path in sorted(spare):
+            if excess <= 0 or used_ms > unused_since_ms:
+                break
+            path.unlink(missing_ok=True)
+            excess -= size
+
+    def _require(self, cid: str) -> bytes:
+        data = self.block(cid)
+        if data is None:
+            raise Unavailable(f"the block {cid} is missing or damaged")
+        return data

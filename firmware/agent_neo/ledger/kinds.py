@@ -1,0 +1,49 @@
+"""What a record can say, and who may say it."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Literal
+
+from msgspec import Struct, structs
+
+from agent_neo.ledger.record import Record, Stream
+from agent_neo.runtime.codec import decode
+from agent_neo.runtime.errors import Invalid
+
+Role = Literal["owner", "host", "node"]
+
+
+class Body(Struct, frozen=True, omit_defaults=True):
+    """The content of one kind of record. Subclasses fill in the three class attributes."""
+
+    kind: ClassVar[str]
+    stream: ClassVar[Stream]
+    authors: ClassVar[tuple[Role, ...]]
+
+    def describe(self) -> dict[str, Any]:
+        """The fields as a person should see them."""
+        return structs.asdict(self)
+
+    def audit(self) -> None:
+        """Raise `Invalid` if a signature carried inside the body is wrong."""
+
+
+class KindTable:
+    """The one table of who may author each kind, and in which log."""
+
+    def __init__(self) -> None:
+        self.kinds: dict[str, type[Body]] = {}
+
+    def add(self, kinds: Iterable[type[Body]]) -> None:
+        for kind in kinds:
+            known = self.kinds.setdefault(kind.kind, kind)
+            assert known is kind, f"two record kinds are named {kind.kind}"
+
+    def body_of(self, record: Record, stream: Stream, role: Role) -> Body | None:
+        """None if the kind is unknown to this release, malformed, or not this author's to write."""
+        kind = self.kinds.get(record.kind)
+        if kind is None or kind.stream != stream or role not in kind.authors:
+            return None
+        try:
+            return decode(record.body, kind)
+        except Invalid:
+            return None

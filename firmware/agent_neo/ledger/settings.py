@@ -1,0 +1,131 @@
+"""Settings: what an owner has chosen for one node, or for all of its nodes."""
+
+import difflib
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Generic, TypeVar
+
+from msgspec import Meta
+
+from agent_neo.ledger.folding import Entry
+from agent_neo.ledger.kinds import Body
+from agent_neo.ledger.membership import NAME_PATTERN, Member
+from agent_neo.ledger.record import Ref, Seq
+from agent_neo.runtime.errors import BadInput
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Setting(Generic[T]):
+    """Values are stored as text, so a release that does not know a setting still carries it."""
+
+    name: str
+    default: str
+    parse: Callable[[str], T]  # raises ValueError, saying what it expected
+    help: str
+    one_node_only: bool = False
+
+
+def number(low: float, high: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        value = float(text) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)", text) else math.nan
+        if not low <= value <= high:
+            raise ValueError(f"a number from {low:g} to {high:.10g}")
+        return value
+
+    return parse
+
+
+def switch(text: str) -> bool:
+    if text.lower() not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("true or false")
+    return text.lower() in ("true", "yes", "on", "1")
+
+
+def choice(options: Callable[[], Sequence[str]]) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in options():
+            raise ValueError(f"one of {', '.join(options())}")
+        return text.lower()
+
+    return parse
+
+
+def names(text: str) -> tuple[str, ...]:
+    found = tuple(text.lower().replace(",", " ").split())
+    if not all(re.match(NAME_PATTERN, name) for name in found):
+        raise ValueError("node names, separated by commas")
+    return found
+
+
+def find_setting(name: str, known: Sequence[Setting[Any]]) -> Setting[Any]:
+    by_name = {setting.name: setting for setting in known}
+    spelled = name.lower().replace("-", "_")
+    if spelled in by_name:
+        return by_name[spelled]
+    nearest = difflib.get_close_matches(spelled, by_name, n=1, cutoff=0.5)
+    hint = f"Did you mean {nearest[0]}?" if nearest else "`neoctl config list` shows them all."
+    raise BadInput(f"There is no setting {name!r}. {hint}")
+
+
+PAUSED = Setting("paused", "false", switch, "Decline all jobs. The button and `neoctl pause` set it.")
+
+
+class SettingChanged(Body, frozen=True):
+    kind = "setting.changed"
+    stream = "fleet"
+    authors = ("host", "node")
+
+    target: str  # a node, or an owner for all of its nodes
+    name: Annotated[str, Meta(max_length=64)]
+    value: Annotated[str, Meta(max_length=4096)] | None  # None: unset
+    version: Seq  # one more than the change it replaces, since clocks cannot order them
+
+
+class Settings:
+    kinds = (SettingChanged,)
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        # Filed under the author's owner and read under the node's, so other owners' changes go unread.
+        self._latest: dict[tuple[str, str, str], tuple[int, Ref, str | None]] = {}
+
+    def apply(self, entry: Entry[SettingChanged]) -> None:
+        change, author = entry.body, entry.author
+        if author.role == "node" and (change.target, change.name) != (author.did, PAUSED.name):
+            return  # a stolen node must not steer the others
+        key = (author.owner, change.target, change.name)
+        candidate = (change.version, entry.ref, change.value)
+        self._latest[key] = max(candidate, self._latest.get(key, candidate), key=lambda known: known[:2])
+
+    def lookup(self, setting: Setting[Any], member: Member) -> tuple[str, str]:
+        """The text that applies to `member`, and its source: node, owner or default."""
+        for target in (member.did, member.owner):
+            _, _, text = self._latest.get((member.owner, target, setting.name), (0, None, None))
+            if text is not None:
+                return text, "owner" if target == member.owner else "node"
+        return setting.default, "default"
+
+    def get(self, setting: Setting[T], member: Member) -> T:
+        try:
+            return setting.parse(self.lookup(setting, member)[0])
+        except ValueError:
+            return setting.parse(setting.default)  # written by a release that allows more than this one
+
+    def change(self, setting: Setting[Any], target: Member, text: str | None) -> SettingChanged:
+        """The record that gives `setting` a new value, once that is checked."""
+        if text is not None:
+            text = text.strip()
+            try:
+                if len(text) > 4096:
+                    raise ValueError("at most 4096 characters")
+                setting.parse(text)
+            except ValueError as expected:
+                raise BadInput(f"{setting.name} cannot be {text[:80]!r}: it takes {expected}.") from None
+        version, _, _ = self._latest.get((target.owner, target.did, setting.name), (0, None, None))
+        return SettingChanged(target.did, setting.name, text, version + 1)

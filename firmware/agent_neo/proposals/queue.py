@@ -1,0 +1,113 @@
+"""Proposals, their votes and their decisions, as a fold."""
+
+import hashlib
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from agent_neo.ledger.folding import Entry
+from agent_neo.ledger.kinds import Body
+from agent_neo.ledger.record import Ref
+from agent_neo.runtime.codec import encode
+from agent_neo.runtime.errors import BadInput, NeoError
+from agent_neo.runtime.limits import PROPOSAL_CHARS_MAX
+
+Decision = Literal["accepted", "rejected", "done"]
+Status = Literal["proposed", "accepted", "rejected", "done"]
+
+#: Decisions made apart resolve to the latest here: not acting is safer, but what is done is done.
+_PRECEDENCE: tuple[Status, ...] = ("proposed", "accepted", "rejected", "done")
+_MAY_FOLLOW: dict[Decision, tuple[Status, ...]] = {
+    "accepted": ("proposed",),
+    "rejected": ("proposed", "accepted"),
+    "done": ("accepted",),
+}
+
+
+class Proposed(Body, frozen=True):
+    kind = "proposal.made"
+    stream = "fleet"
+    authors = ("host", "node")
+
+    text: Annotated[str, Meta(max_length=PROPOSAL_CHARS_MAX)]
+
+
+class Voted(Body, frozen=True):
+    kind = "proposal.voted"
+    stream = "fleet"
+    authors = ("host",)
+
+    proposal: str
+
+
+class Decided(Body, frozen=True):
+    kind = "proposal.decided"
+    stream = "fleet"
+    authors = ("host",)
+
+    proposal: str
+    decision: Decision
+
+
+@dataclass(frozen=True)
+class Proposal:
+    id: str
+    ref: Ref
+    text: str
+    status: Status
+    votes: int
+
+
+def proposal_id(ref: Ref) -> str:
+    return hashlib.sha256(encode(ref)).hexdigest()[:12]
+
+
+def propose(text: str) -> Proposed:
+    text = text.strip().encode(errors="replace").decode()
+    if not 0 < len(text) <= PROPOSAL_CHARS_MAX:
+        raise BadInput(f"A proposal takes 1 to {PROPOSAL_CHARS_MAX} characters, and this has {len(text)}.")
+    return Proposed(text)
+
+
+def decide(proposal: Proposal, decision: Decision) -> Decided:
+    if proposal.status not in _MAY_FOLLOW[decision]:
+        needed = " or ".join(_MAY_FOLLOW[decision])
+        raise NeoError(
+            f"Proposal {proposal.id} is {proposal.status}. Only one that is {needed} can be {decision}."
+        )
+    return Decided(proposal.id, decision)
+
+
+class ProposalQueue:
+    kinds = (Proposed, Voted, Decided)
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._made: dict[str, Entry[Proposed]] = {}
+        self._voters: dict[str, set[str]] = defaultdict(set)
+        self._statuses: dict[str, Status] = {}
+
+    def apply(self, entry: Entry[Proposed | Voted | Decided]) -> None:
+        match entry.body:
+            case Proposed() as made:
+                self._made[proposal_id(entry.ref)] = Entry(entry.ref, entry.author, entry.time_ms, made)
+            case Voted(proposal):
+                self._voters[proposal].add(entry.author.owner)  # one vote an owner, however many its hosts
+            case Decided(proposal, decision):
+                known = self._statuses.get(proposal, "proposed")
+                self._statuses[proposal] = max(known, decision, key=_PRECEDENCE.index)
+
+    def proposals(self) -> list[Proposal]:
+        """Open ones first, then by votes."""
+        made = sorted(self._made.items(), key=lambda item: (item[1].time_ms, item[1].ref))
+        found = [
+            Proposal(
+                id, entry.ref, entry.body.text, self._statuses.get(id, "proposed"), len(self._voters[id])
+            )
+            for id, entry in made
+        ]
+        return sorted(found, key=lambda proposal: (_PRECEDENCE.index(proposal.status), -proposal.votes))
