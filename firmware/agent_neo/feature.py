@@ -1,0 +1,67 @@
+"""How a feature plugs in: it is given `Services`, and returns a `Feature`."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from agent_neo.blobs.store import BlobStore
+from agent_neo.identity.credentials import Credentials
+from agent_neo.ledger.folding import Fold
+from agent_neo.ledger.ledger import Ledger
+from agent_neo.ledger.settings import Settings
+from agent_neo.ledger.writer import Writer
+from agent_neo.mesh.mesh import Mesh
+from agent_neo.mesh.signal import Message, Peer
+from agent_neo.runtime.clock import Clock
+from agent_neo.runtime.scheduler import Chore, Scheduler
+
+
+@dataclass(frozen=True)
+class Feature:
+    """Whatever it raises is reported in the node's status, and stops no other feature."""
+
+    folds: Sequence[Fold] = ()  # each names its record kinds
+    signals: Mapping[type[Message], Callable[[Peer, Any], None]] = field(default_factory=dict)
+    chores: Sequence[Chore] = ()
+    start: Callable[[], None] | None = None  # called once the folds are up to date
+    close: Callable[[], Awaitable[None]] | None = None
+    pins: Callable[[], Sequence[str]] = tuple  # the blobs that it needs kept
+
+
+class Services:
+    """The three primitives, as a host or a node holds them: records, signals and blobs."""
+
+    def __init__(self, credentials: Credentials, ledger: Ledger, settings: Settings, clock: Clock) -> None:
+        self.key = credentials.key
+        self.clock = clock
+        self.scheduler = Scheduler(clock)
+        self.ledger = ledger
+        self.writer = Writer(ledger, credentials.key)
+        self.settings = settings
+        self.blobs = BlobStore(credentials.folder)
+        self.mesh = Mesh(credentials, ledger, self.writer, settings, self.blobs, self.scheduler, clock)
+        self._features: list[Feature] = []
+
+    def plug_in(self, *features: Feature) -> None:
+        self._features += features
+        self.ledger.attach(*(fold for feature in features for fold in feature.folds))
+        for feature in features:
+            for kind, handler in feature.signals.items():
+                self.mesh.on(kind, handler)
+            for chore in feature.chores:
+                self.scheduler.repeat(chore)
+            if feature.start:
+                with self.scheduler.contained("Starting a feature"):
+                    feature.start()
+
+    def pinned(self) -> list[str]:
+        return [cid for feature in self._features for cid in feature.pins()]
+
+    async def close(self) -> None:
+        self.mesh.close()
+        await self.scheduler.close()
+        for feature in self._features:
+            if feature.close:
+                with self.scheduler.contained("Stopping a feature"):
+                    await feature.close()
+        await self.writer.close()

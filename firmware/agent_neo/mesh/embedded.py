@@ -1,0 +1,114 @@
+"""The amqtt broker inside the node, for machines without Mosquitto.
+
+amqtt does not demand client certificates, so we accept mutual TLS here and hand it the stream.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+
+from amqtt.adapters import StreamReaderAdapter, StreamWriterAdapter
+from amqtt.broker import Broker
+from amqtt.contexts import Action, BrokerConfig, ListenerConfig, ListenerType
+from amqtt.plugins.base import BaseAuthPlugin, BaseTopicPlugin
+from amqtt.session import Session
+
+from agent_neo.identity.credentials import Credentials, peer_did
+from agent_neo.mesh import topics
+from agent_neo.runtime.limits import FRAME_BYTES_MAX, LINK_BACKLOG_BYTES_MAX, LINKS_MAX
+
+_HANDSHAKE_TIMEOUT_S = 10.0
+
+
+class Access(BaseAuthPlugin, BaseTopicPlugin):
+    """amqtt loads this by name."""
+
+    @dataclass
+    class Config:
+        node: str
+
+    async def authenticate(self, *, session: Session) -> bool:
+        assert session.ssl_object
+        session.username = peer_did(session.ssl_object)
+        # amqtt publishes a will without asking, and resumes a kept session for anyone who knows its id.
+        will_allowed = not session.will_flag or self._allows(session, session.will_topic, writing=True)
+        return bool(session.clean_session) and will_allowed and not session.will_retain
+
+    async def topic_filtering(
+        self, *, session: Session | None = None, topic: str | None = None, action: Action | None = None
+    ) -> bool:
+        return session is not None and self._allows(session, topic, writing=action == Action.PUBLISH)
+
+    def _allows(self, session: Session, topic: str | None, *, writing: bool) -> bool:
+        return topics.may_use(topic or "", did=session.username or "", node=self.config.node, writing=writing)
+
+
+class _BoundedReader(StreamReaderAdapter):
+    async def read(self, n: int = -1) -> bytes:
+        if n > FRAME_BYTES_MAX:
+            raise ConnectionResetError("the packet is too large")
+        return await super().read(n)
+
+
+class _BoundedWriter(StreamWriterAdapter):
+    def write(self, data: bytes) -> None:
+        if self._writer.transport.get_write_buffer_size() > LINK_BACKLOG_BYTES_MAX:
+            self._writer.transport.abort()
+        else:
+            super().write(data)
+
+
+class EmbeddedBroker:
+    name = "embedded"
+    failure: str | None = None
+
+    def __init__(self, credentials: Credentials) -> None:
+        for noisy in ("amqtt", "transitions"):  # both log a traceback for every link that drops
+            logging.getLogger(noisy).setLevel(logging.CRITICAL)
+        self._credentials = credentials
+        self._revoked: list[str] = []
+        self._clients: dict[asyncio.StreamWriter, str] = {}
+        self._server: asyncio.Server | None = None
+        listeners = {"default": ListenerConfig(type=ListenerType.EXTERNAL)}
+        plugins = {f"{__name__}.{Access.__name__}": {"node": credentials.key.did}}
+        self._broker = Broker(BrokerConfig(listeners=listeners, plugins=plugins))
+
+    async def start(self, host: str, port: int, revoked: list[str]) -> None:
+        self._revoked = revoked
+        self._server = await asyncio.start_server(
+            self._accept,
+            host,
+            port,
+            ssl=self._credentials.tls(server=True),
+            ssl_handshake_timeout=_HANDSHAKE_TIMEOUT_S,
+            start_serving=False,
+        )
+        await self._broker.start()
+        await self._server.start_serving()
+
+    def shut_out(self, revoked: list[str]) -> None:
+        self._revoked = revoked
+        for writer, did in self._clients.items():
+            if did in revoked:
+                writer.transport.abort()
+
+    async def stop(self) -> None:
+        if self._server:
+            self._server.close()
+            for writer in self._clients:
+                writer.transport.abort()
+            await self._broker.shutdown()
+
+    async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        did = peer_did(writer.get_extra_info("ssl_object"))
+        try:
+            if did not in self._revoked and len(self._clients) < 2 * LINKS_MAX:
+                self._clients[writer] = did
+                with suppress(OSError, EOFError):
+                    await self._broker.external_connected(
+                        _BoundedReader(reader), _BoundedWriter(writer), "default"
+                    )
+        finally:
+            self._clients.pop(writer, None)
+            writer.transport.abort()

@@ -1,0 +1,118 @@
+"""One paho connection, driven by the event loop with no thread.
+
+It never reconnects: a dead connection says so once, and its owner opens a new one. Everything is
+QoS 0, since a broker's acknowledgement says nothing of the peer behind it.
+"""
+
+import asyncio
+import secrets
+import ssl
+from collections import deque
+from collections.abc import Callable
+
+from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
+from paho.mqtt.enums import CallbackAPIVersion
+
+from agent_neo.runtime.limits import LINK_BACKLOG_BYTES_MAX
+
+KEEPALIVE_S = 60
+
+
+class _PahoOver(Client):
+    """paho would connect and shake hands while blocking, so it is handed a finished connection."""
+
+    def __init__(self, connection: ssl.SSLSocket) -> None:
+        super().__init__(CallbackAPIVersion.VERSION2, client_id=f"neo-{secrets.token_hex(8)}")
+        self._connection = connection
+
+    def _create_socket(self) -> ssl.SSLSocket:
+        return self._connection
+
+
+class MqttConnection:
+    def __init__(
+        self,
+        connection: ssl.SSLSocket,
+        on_message: Callable[[str, bytes], None],
+        on_closed: Callable[[], None],
+    ) -> None:
+        self.is_open = True
+        self._loop = asyncio.get_running_loop()
+        self._connection = connection
+        self._descriptor = connection.fileno()
+        self._on_message = on_message
+        self._on_closed = on_closed
+        self._inbox: deque[MQTTMessage] = deque()
+        self._backlog: deque[tuple[MQTTMessageInfo, int]] = deque()
+        self._backlog_bytes = 0
+        self._writing = False
+        self._answered = asyncio.Event()
+        self._paho = _PahoOver(connection)
+        self._paho.on_connect = self._paho.on_subscribe = lambda *_: self._answered.set()
+        self._paho.on_message = lambda client, userdata, message: self._inbox.append(message)
+        self._loop.add_reader(self._descriptor, self._read)
+
+    async def start(self, subscription: str, will: tuple[str, bytes] | None = None) -> None:
+        if will:
+            self._paho.will_set(*will)
+        await self._ask(lambda: self._paho.connect("already connected", keepalive=KEEPALIVE_S))
+        await self._ask(lambda: self._paho.subscribe(subscription))
+
+    def publish(self, topic: str, payload: bytes) -> None:
+        if self.is_open:
+            self._backlog.append((self._paho.publish(topic, payload), len(payload)))
+            self._backlog_bytes += len(payload)
+            self._settle()
+
+    def keep_alive(self) -> None:
+        if self.is_open:
+            self._paho.loop_misc()
+            self._settle()
+
+    def close(self) -> None:
+        """Drops the connection without a goodbye, so the broker sends our will."""
+        if self.is_open:
+            self.is_open = False
+            self._loop.remove_reader(self._descriptor)
+            self._loop.remove_writer(self._descriptor)
+            self._connection.close()
+            self._answered.set()
+            self._loop.call_soon(self._on_closed)  # never from inside a caller's own `publish`
+
+    async def _ask(self, request: Callable[[], object]) -> None:
+        self._answered.clear()
+        request()
+        self._settle()
+        await self._answered.wait()
+        if not self.is_open:
+            raise ConnectionError("it closed the connection, as it does to a stranger or a revoked member")
+
+    def _read(self) -> None:
+        self._paho.loop_read()
+        # TLS may have decrypted more than paho took, and no readiness event will come for that.
+        while self._paho.socket() and self._connection.pending():
+            self._paho.loop_read()
+        self._settle()
+        while self._inbox:
+            message = self._inbox.popleft()
+            self._on_message(message.topic, bytes(message.payload))
+
+    def _write(self) -> None:
+        self._paho.loop_write()
+        self._settle()
+
+    def _settle(self) -> None:
+        """Brings the loop in line with what paho did to the socket."""
+        if self._paho.socket() is None:
+            return self.close()
+        while self._backlog and (self._backlog[0][0].rc or self._backlog[0][0].is_published()):
+            self._backlog_bytes -= self._backlog.popleft()[1]
+        if self._backlog_bytes > LINK_BACKLOG_BYTES_MAX:
+            return self.close()
+        if self.is_open and self._writing != self._paho.want_write():
+            self._writing = not self._writing
+            if self._writing:
+                self._loop.add_writer(self._descriptor, self._write)
+            else:
+                self._loop.remove_writer(self._descriptor)
+        return None

@@ -1,0 +1,52 @@
+"""The mesh's settings."""
+
+import re
+from typing import NamedTuple
+
+from agent_neo.ledger.settings import Setting, choice, names, switch
+
+DEFAULT_PORT = 8883
+
+_ADDRESS = re.compile(
+    r"(?:\[([0-9A-Fa-f:.]{2,45})\]|([\w-]{1,63}(?:\.[\w-]{1,63}){0,7}))(?::([0-9]{1,5}))?", re.ASCII
+)
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        return self.host in ("localhost", "::1") or re.fullmatch(r"127(\.\d+){3}", self.host) is not None
+
+
+def _address(text: str) -> Address | None:
+    if not text:
+        return None
+    found = _ADDRESS.fullmatch(text)
+    if (
+        not found
+        or (found[2] and found[2].isdigit())
+        or not 0 < (port := int(found[3] or DEFAULT_PORT)) < 65536
+    ):
+        raise ValueError("HOST or HOST:PORT, such as 192.168.4.7:8883")
+    return Address((found[1] or found[2]).lower(), port)
+
+
+ADDRESS = Setting(
+    "address", "", _address, "Where others reach the node. Empty: it only dials out.", one_node_only=True
+)
+PEERS = Setting("peers", "", names, "The only nodes that this one dials. Empty: any.")
+BROKER = Setting(
+    "broker",
+    "auto",
+    choice(lambda: ("auto", "mosquitto", "embedded")),
+    "The node's MQTT broker. auto: Mosquitto where installed.",
+)
+KEEP_ALL = Setting("keep_all", "false", switch, "Keep a copy of every journal of this owner.")
+
+MESH_SETTINGS = (ADDRESS, PEERS, BROKER, KEEP_ALL)
