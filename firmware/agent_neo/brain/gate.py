@@ -12,14 +12,14 @@ from typing import Self
 from msgspec import Struct
 
 from agent_neo.brain.features import Lesson, Situation, Work, size_of, work_of
-from agent_neo.runtime.limits import SKILLS_REMEMBERED_MAX
+from agent_neo.runtime.limits import SETBACKS_MAX, SKILLS_REMEMBERED_MAX
+from agent_neo.runtime.recent import Recent
 
 SUCCESS_MIN = 0.1
 JOBS_MIN = 3
 OUTCOMES_MIN = 20
 PROBE_EVERY = 10
 REFRESH_JOBS = 500
-SETBACKS_MAX = 128
 
 # How far a situation may be from one that failed, and still be expected to fail.
 SIZE_RATIO_MIN, SIZE_RATIO_MAX = 0.9, 2.0
@@ -68,7 +68,7 @@ class Gate:
     """Ask `knows` first. Only if it does, run the model and pass its answer to `judge`."""
 
     def __init__(self) -> None:
-        self._blocked: dict[str, int] = {}  # by skill, or one skill could take every probe
+        self._blocked = Recent[str, int](SKILLS_REMEMBERED_MAX)  # by skill, or one could take every probe
 
     def knows(self, experience: Experience | None, situation: Situation) -> bool:
         return experience is not None and experience.warns_of(situation)
@@ -85,9 +85,7 @@ class Gate:
         )
 
     def _is_probe(self, skill: str) -> bool:
-        self._blocked[skill] = count = self._blocked.pop(skill, 0) + 1
-        if len(self._blocked) > SKILLS_REMEMBERED_MAX:
-            del self._blocked[next(iter(self._blocked))]
+        count = self._blocked.put(skill, (self._blocked.get(skill) or 0) + 1)
         return count % PROBE_EVERY == 0
 
 

@@ -49,8 +49,11 @@ class Budget:
         return (
             self.reason
             or _shortage("memory", memory_bytes, self.conditions.memory_free_bytes, MEMORY_RESERVE_BYTES)
-            or _shortage("disk", disk_bytes, self.conditions.disk_free_bytes, DISK_RESERVE_BYTES)
+            or self.disk_shortage(disk_bytes)
         )
+
+    def disk_shortage(self, disk_bytes: int) -> str | None:
+        return _shortage("disk", disk_bytes, self.conditions.disk_free_bytes, DISK_RESERVE_BYTES)
 
     def _judge_battery(self, floor_pct: float) -> str | None:
         if self.conditions.battery_gauge_lost:

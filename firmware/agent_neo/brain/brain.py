@@ -1,0 +1,92 @@
+"""The brain in a running node. Its model runs, and is trained, in other processes."""
+
+import asyncio
+import logging
+import sys
+from typing import Protocol
+
+from agent_neo.brain.features import Lesson, Situation, as_npy
+from agent_neo.brain.gate import Gate, Trained, worth_training
+from agent_neo.brain.records import Learned, Memory, Noted
+from agent_neo.feature import Feature, Services
+from agent_neo.runtime.codec import decode, encode
+from agent_neo.runtime.errors import NeoError
+from agent_neo.runtime.process import die_with_parent
+from agent_neo.runtime.scheduler import Chore, Priority
+
+log = logging.getLogger(__name__)
+
+TRAINING_DEADLINE_S = 300.0
+
+
+class Inference(Protocol):
+    async def __call__(self, model: str, model_bytes: int, features: bytes) -> float:
+        """The one number that the model with this CID gives for a `.npy` input."""
+
+
+class Brain:
+    def __init__(self, services: Services, infer: Inference) -> None:
+        self._services = services
+        self._infer = infer
+        self._memory = Memory(services.key.did)
+        self._gate = Gate()
+        self._number = 0
+        self._considered = 0
+
+    def feature(self) -> Feature:
+        return Feature(
+            folds=[self._memory],
+            chores=[Chore("Training the brain", 2.0, self._train, Priority.LEARNING, TRAINING_DEADLINE_S)],
+            pins=lambda: [self._memory.learned.model] if self._memory.learned else [],
+        )
+
+    async def objection(self, situation: Situation) -> str | None:
+        """A brain that cannot answer abstains."""
+        learned = self._memory.learned
+        if learned and self._gate.knows(learned.experience, situation):
+            with self._services.scheduler.contained("The brain"):
+                success = await self._infer(learned.model, learned.model_bytes, as_npy(situation))
+                return self._gate.judge(situation, success)
+        return None
+
+    def note(self, lesson: Lesson) -> Noted:
+        """The record to commit beside the receipt."""
+        self._number = max(self._number, self._memory.last_number) + 1
+        return Noted(self._number, lesson)
+
+    async def _train(self) -> None:
+        memory, learned = self._memory, self._memory.learned
+        if self._considered == memory.last_number:
+            return
+        self._considered = number = memory.last_number
+        lessons = memory.lessons()
+        if learned and not self._services.blobs.touch(learned.model):
+            learned = None  # its model is damaged, and the lessons can make another
+        new = memory.lessons(after=learned.number) if learned else lessons
+        if worth_training(lessons, new, learned.experience if learned else None):
+            trained = await _run_trainer(lessons)
+            model = await asyncio.to_thread(self._services.blobs.put, trained.model)
+            await self._services.writer.append(Learned(number, model, len(trained.model), trained.experience))
+            log.info("Trained the brain on %d jobs", len(lessons))
+
+
+async def _run_trainer(lessons: list[Lesson]) -> Trained:
+    pipe = asyncio.subprocess.PIPE
+    trainer = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", "agent_neo.brain.trainer"),
+        stdin=pipe,
+        stdout=pipe,
+        stderr=pipe,
+        preexec_fn=die_with_parent(),
+    )
+    try:
+        output, complaint = await trainer.communicate(encode(lessons))
+    finally:
+        if trainer.returncode is None:
+            trainer.kill()
+            await trainer.wait()
+    if trainer.returncode:
+        raise NeoError(
+            f"the trainer exited with {trainer.returncode}: {complaint.decode(errors='replace')[-200:]}"
+        )
+    return decode(output, Trained)

@@ -1,0 +1,20 @@
+"""Every record kind and setting of this release, for the tools that list, show or check them."""
+
+from typing import Any
+
+from agent_neo.brain.records import Memory
+from agent_neo.jobs.book import JobBook
+from agent_neo.jobs.records import Ran
+from agent_neo.jobs.settings import JOB_SETTINGS
+from agent_neo.ledger.kinds import Body
+from agent_neo.ledger.membership import Enrolled, Revoked
+from agent_neo.ledger.settings import Setting, Settings
+from agent_neo.mesh.settings import MESH_SETTINGS
+from agent_neo.metabolism.settings import METABOLISM_SETTINGS
+from agent_neo.proposals.queue import ProposalQueue
+
+KINDS: tuple[type[Body], ...] = (
+    *(Enrolled, Revoked, *Settings.kinds, *ProposalQueue.kinds),
+    *(*JobBook.kinds, Ran, *Memory.kinds),
+)
+SETTINGS: tuple[Setting[Any], ...] = (*METABOLISM_SETTINGS, *MESH_SETTINGS, *JOB_SETTINGS)

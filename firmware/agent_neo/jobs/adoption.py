@@ -1,0 +1,89 @@
+"""A node takes a job over from a host that will leave, and sees it through, across restarts too."""
+
+import asyncio
+import logging
+
+from agent_neo.feature import Feature, Services
+from agent_neo.jobs.coordinator import Coordination
+from agent_neo.jobs.records import Adopted
+from agent_neo.jobs.request import PackList, job_id, open_request
+from agent_neo.jobs.signals import Cancel, HandOver, HandOverAnswer, Refusal
+from agent_neo.mesh.signal import Peer, did_of_peer
+from agent_neo.metabolism.metabolism import Metabolism
+from agent_neo.runtime.codec import decode
+from agent_neo.runtime.errors import NeoError, Unavailable
+from agent_neo.runtime.limits import JOBS_ADOPTED_MAX
+from agent_neo.runtime.scheduler import Chore
+
+log = logging.getLogger(__name__)
+
+
+class Adoption:
+    def __init__(self, services: Services, coordination: Coordination, metabolism: Metabolism) -> None:
+        self._services = services
+        self._coordination = coordination
+        self._metabolism = metabolism
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._blobs: dict[str, list[str]] = {}  # of the jobs that are arriving or unfinished
+
+    def feature(self) -> Feature:
+        return Feature(
+            signals={HandOver: self._on_hand_over, Cancel: self._on_cancel},
+            chores=[Chore("adopted jobs", 30.0, self._resume)],
+            start=self._resume,
+            pins=lambda: [cid for cids in self._blobs.values() for cid in cids],
+        )
+
+    def _on_hand_over(self, host: Peer, message: HandOver) -> None:
+        self._services.scheduler.spawn("Taking over a job", self._answer(host, message))
+
+    async def _answer(self, host: Peer, message: HandOver) -> None:
+        job = job_id(message.request)
+        refusal = None
+        if job not in self._coordination.book.jobs:
+            try:
+                refusal = await self._adopt(host, job, message)
+            except NeoError as error:
+                refusal = Refusal("transfer", str(error))
+            if refusal:
+                self._blobs.pop(job, None)
+        self._services.mesh.send(host, HandOverAnswer(job, refusal))
+        self._resume()
+
+    async def _adopt(self, host: Peer, job: str, message: HandOver) -> Refusal | None:
+        request, transfer = open_request(message.request), self._services.mesh.transfer
+        if len(self._blobs) >= JOBS_ADOPTED_MAX:
+            return Refusal("queue", f"it already holds {JOBS_ADOPTED_MAX} jobs")
+        self._metabolism.sense()
+        # A paused or low node may still hold a job for the others. Only its disk can say no.
+        if shortage := self._metabolism.budget.disk_shortage(request.traffic_bytes):
+            return Refusal("budget", shortage)
+        self._blobs[job] = blobs = [request.inputs, *request.skill_blobs]
+        await transfer.fetch(request.inputs, [host])
+        blobs += [pack.cid for pack in decode(self._services.blobs.read(request.inputs), PackList).packs]
+        for cid in blobs:
+            await transfer.fetch(cid, [host])
+        await self._services.writer.append(Adopted(message.request, message.done))
+        log.info("Took over job %s from %s", job, self._services.mesh.membership.name_of(did_of_peer(host)))
+        return None
+
+    def _on_cancel(self, host: Peer, cancel: Cancel) -> None:
+        job = self._coordination.book.jobs.get(cancel.job)
+        if job and not job.is_over:
+            self._services.scheduler.spawn("Cancelling a job", self._coordination.close(job, cancel.reason))
+
+    def _resume(self) -> None:
+        for job in self._coordination.book.jobs.values():
+            if job.id not in self._running and not job.is_over:
+                self._running[job.id] = self._services.scheduler.spawn(f"Job {job.id}", self._run(job.id))
+
+    async def _run(self, name: str) -> None:
+        job = self._coordination.book.jobs[name]
+        try:
+            self._blobs[name] = self._coordination.blobs_of(job)
+            await self._coordination.run(job)
+        except Unavailable as error:
+            await self._coordination.close(job, f"its coordinator lost the input list: {error}")
+        finally:
+            del self._running[name]
+        self._blobs.pop(name, None)

@@ -1,0 +1,137 @@
+"""The state of each job, as a fold. Outcomes stay on disk; the fold keeps a byte an input."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from agent_neo.identity.signed import Signed
+from agent_neo.jobs.receipt import Receipt
+from agent_neo.jobs.records import Accepted, Adopted, Closed, HandedOver, Submitted
+from agent_neo.jobs.request import Request, job_id, open_request
+from agent_neo.jobs.skill import Outcome
+from agent_neo.ledger.folding import Entry
+from agent_neo.ledger.ledger import Ledger
+from agent_neo.ledger.record import Ref
+from agent_neo.runtime.codec import decode
+
+
+class Progress(IntEnum):
+    """Of one input. If two coordinators each took a result for it, the higher stands."""
+
+    WAITING = 0
+    ELSEWHERE = 1  # it has a result in a journal that is not held here
+    FAILED = 2
+    SUCCEEDED = 3
+
+
+@dataclass
+class Job:
+    id: str
+    signed: Signed
+    request: Request
+    progress: bytearray
+    origins: dict[Ref, int] = field(default_factory=dict)  # the records that name it, and their times
+    results: set[Ref] = field(default_factory=set)
+    coordinators: set[str] = field(default_factory=set)  # the nodes that took it over
+    closings: dict[str, str] = field(default_factory=dict)  # the reason, by author
+
+    @property
+    def closed_because(self) -> str | None:
+        return self.closings[min(self.closings)] if self.closings else None
+
+    @property
+    def waiting(self) -> int:
+        """How many inputs have no result."""
+        return self.progress.count(Progress.WAITING)
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.closings) or Progress.WAITING not in self.progress
+
+    @property
+    def submitted_ms(self) -> int:
+        return min((ref.log.author != self.signed.author, ms) for ref, ms in self.origins.items())[1]
+
+    def origin(self, author: str) -> list[Ref]:
+        """What `author`'s records about this job depend on: its own first, which its keepers hold too."""
+        return [min(self.origins, key=lambda ref: (ref.log.author != author, ref))]
+
+    def done_ranges(self) -> list[tuple[int, int]]:
+        return [run.span() for run in re.finditer(b"[^\0]+", self.progress)]
+
+
+class JobBook:
+    kinds = (Submitted, Adopted, HandedOver, Accepted, Closed)
+
+    def __init__(self, only_by: str | None = None) -> None:
+        """A node passes its own DID, since it need not follow the journals that it merely keeps."""
+        self._only_by = only_by
+        self.reset()
+
+    def reset(self) -> None:
+        self.jobs: dict[str, Job] = {}
+
+    def apply(self, entry: Entry[Submitted | Adopted | HandedOver | Accepted | Closed]) -> None:
+        if self._only_by not in (None, entry.author.did):
+            return
+        match body := entry.body:
+            case Submitted() | Adopted():
+                job = self._job_of(body.request)
+                job.origins[entry.ref] = entry.time_ms
+                if isinstance(body, Adopted):
+                    job.coordinators.add(entry.author.did)
+                    for start, end in body.done:
+                        job.progress[start:end] = job.progress[start:end].replace(b"\0", b"\1")
+            case HandedOver():
+                self.jobs[body.job].coordinators.add(body.node)
+            case Closed():
+                closings, author = self.jobs[body.job].closings, entry.author.did
+                closings[author] = min(body.reason, closings.get(author, body.reason))
+            case Accepted():
+                receipt = decode(body.receipt.payload, Receipt)  # its coordinator checked the signature
+                job = self.jobs[receipt.job]
+                job.results.add(entry.ref)
+                for _, index, progress in _accepted(body, receipt):
+                    if progress > job.progress[index]:
+                        job.progress[index] = progress
+
+    def _job_of(self, signed: Signed) -> Job:
+        name = job_id(signed)
+        if name not in self.jobs:
+            request = open_request(signed)
+            self.jobs[name] = Job(name, signed, request, bytearray(request.count))
+        return self.jobs[name]
+
+
+def _accepted(body: Accepted, receipt: Receipt) -> Iterator[tuple[int, int, Progress]]:
+    """For each result that the coordinator took: its place in the receipt, in the job, and how it went."""
+    late, failed, bad, good = set(body.late), set(receipt.failed), Progress.FAILED, Progress.SUCCEEDED
+    for position, index in enumerate(receipt.inputs):
+        if index not in late:
+            yield position, index, bad if index in failed else good
+
+
+class ResultReader:
+    """Reads a job's results from the ledger as they appear, exactly one for each input."""
+
+    def __init__(self, ledger: Ledger, job: Job) -> None:
+        self.given = bytearray(job.request.count)
+        self._ledger = ledger
+        self._read: set[Ref] = set()
+
+    def has_unread(self, job: Job) -> bool:
+        return len(job.results) > len(self._read)
+
+    def new(self, job: Job) -> Iterator[tuple[str, list[tuple[int, Outcome]]]]:
+        """For each new receipt, its worker and its outcomes by input."""
+        for ref in sorted(job.results - self._read):
+            self._read.add(ref)
+            body = decode(self._ledger.record(ref).body, Accepted)
+            outcomes = decode(body.outcomes, list[Outcome])
+            fresh = []
+            for position, index, progress in _accepted(body, decode(body.receipt.payload, Receipt)):
+                if progress == job.progress[index] and not self.given[index]:
+                    self.given[index] = True
+                    fresh.append((index, outcomes[position]))
+            yield body.receipt.author, fresh

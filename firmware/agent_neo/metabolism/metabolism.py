@@ -1,0 +1,119 @@
+"""Reads the board into the budget, and shows the result: on the LED, and to the fleet."""
+
+import asyncio
+import logging
+import os
+from pathlib import Path
+
+from agent_neo import __version__
+from agent_neo.feature import Feature, Services
+from agent_neo.hardware.board import load_board
+from agent_neo.hardware.devices import open_devices
+from agent_neo.ledger.settings import PAUSED
+from agent_neo.metabolism.budget import Budget, Thresholds
+from agent_neo.metabolism.conditions import Senses
+from agent_neo.metabolism.report import Report
+from agent_neo.metabolism.settings import BATTERY_FLOOR_PCT, BLOB_QUOTA_MB, BOARD, TEMP_CEILING_C
+from agent_neo.runtime.codec import encode
+from agent_neo.runtime.errors import BadInput
+from agent_neo.runtime.limits import ERROR_CHARS_MAX, FAULTS_REPORTED_MAX, MIB
+from agent_neo.runtime.scheduler import Chore, Priority
+
+log = logging.getLogger(__name__)
+
+BOARD_FILE = "board.toml"
+SENSE_EVERY_S = 2.0
+READING_FRESH_S = 0.1
+BLOB_GRACE_MS = 60_000
+
+# Every report crosses the whole fleet, so one is sent only when it says something new.
+BATTERY_NEWS_PCT = 1.0
+HEAT_NEWS_C = 3.0
+
+
+class Metabolism:
+    def __init__(self, services: Services, folder: Path) -> None:
+        self._services = services
+        self._board_faults: list[str] = []
+        name = services.mesh.setting(BOARD)
+        try:
+            self.board = load_board(name, folder / BOARD_FILE)
+        except BadInput as error:
+            # A node that stayed down over a typing mistake could not even say so.
+            self.board = load_board(name)
+            self._board_faults.append(str(error))
+        #: What one busy core adds to the board's draw.
+        self.core_w = (self.board.busy_w - self.board.idle_w) / (os.cpu_count() or 1)
+        self.budget = Budget()
+        loop = asyncio.get_running_loop()
+
+        def pressed() -> None:
+            loop.call_soon_threadsafe(lambda: services.scheduler.spawn("The button", self._toggle_pause()))
+
+        self._devices = open_devices(self.board, folder, pressed)
+        self._senses = Senses(self._devices, folder)
+        self._conditions = self._senses.read()
+        self._read_s = services.clock.now_s()
+        self._reported: Report | None = None
+        self._toggling = asyncio.Lock()
+
+    def feature(self) -> Feature:
+        self._services.mesh.watchers.append(self.sense)  # a new setting takes effect at once
+        chores = [Chore("senses", SENSE_EVERY_S, self.sense), Chore("blob quota", 60.0, self._evict_blobs)]
+        return Feature(chores=chores, start=self.sense, close=self._close)
+
+    def affords(self, priority: Priority) -> bool:
+        return priority == Priority.SURVIVAL or self.budget.state == "active"
+
+    def sense(self) -> None:
+        setting, now_s = self._services.mesh.setting, self._services.clock.now_s()
+        if now_s - self._read_s >= READING_FRESH_S:
+            self._conditions, self._read_s = self._senses.read(), now_s
+        thresholds = Thresholds(setting(BATTERY_FLOOR_PCT), setting(TEMP_CEILING_C))
+        self.budget.update(self._conditions, thresholds, setting(PAUSED))
+        self._devices.led.show(self.budget.state)
+        self._report()
+
+    def _report(self) -> None:
+        faults = [*self._board_faults, *self._devices.faults, *self._services.scheduler.faults]
+        report = Report(
+            self.budget.state,
+            self.budget.reason,
+            self._conditions.battery_pct,
+            self._conditions.temp_c,
+            __version__,
+            tuple(fault[:ERROR_CHARS_MAX] for fault in faults[:FAULTS_REPORTED_MAX]),
+        )
+        if self._reported is None or self._reported.state != report.state:
+            log.info("Now %s%s", report.state, f": {report.reason}" if report.reason else "")
+        if self._reported is None or _is_news(report, self._reported):
+            self._reported = report
+            self._services.mesh.router.publish(encode(report))
+
+    async def _toggle_pause(self) -> None:
+        services = self._services
+        async with self._toggling:
+            paused = "false" if services.mesh.setting(PAUSED) else "true"
+            await services.writer.append(services.settings.change(PAUSED, services.mesh.member, paused))
+
+    async def _evict_blobs(self) -> None:
+        services = self._services
+        quota_bytes = services.mesh.setting(BLOB_QUOTA_MB) * MIB
+        unused_since_ms = services.clock.wall_ms() - BLOB_GRACE_MS
+        await asyncio.to_thread(services.blobs.evict, services.pinned(), quota_bytes, unused_since_ms)
+
+    async def _close(self) -> None:
+        self._devices.close()
+
+
+def _is_news(report: Report, last: Report) -> bool:
+    def moved(now: float | None, then: float | None, step: float) -> bool:
+        return now != then and (now is None or then is None or abs(now - then) >= step)
+
+    same_readings = (report.battery_pct, report.temp_c) == (last.battery_pct, last.temp_c)
+    return (
+        (report.state, report.faults) != (last.state, last.faults)
+        or (same_readings and report.reason != last.reason)  # else the reason merely quotes a new reading
+        or moved(report.battery_pct, last.battery_pct, BATTERY_NEWS_PCT)
+        or moved(report.temp_c, last.temp_c, HEAT_NEWS_C)
+    )

@@ -1,0 +1,26 @@
+"""What a node says of its own condition, in its status."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from agent_neo.mesh.mesh import Mesh
+from agent_neo.runtime.codec import decode
+from agent_neo.runtime.errors import Invalid
+
+
+class Report(Struct, frozen=True, omit_defaults=True):
+    state: Literal["active", "conserving", "paused"]
+    reason: str = ""
+    battery_pct: float | None = None
+    temp_c: float | None = None
+    release: str = ""
+    faults: tuple[str, ...] = ()
+
+
+def report_of(mesh: Mesh, node: str) -> Report | None:
+    heard = mesh.router.statuses.get(node)
+    try:
+        return decode(heard.status.report, Report) if heard else None
+    except Invalid:
+        return None

@@ -1,0 +1,83 @@
+"""`neod check`: tries each part that a node depends on, and says what is wrong."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from pathlib import Path
+
+from msgspec import Struct
+
+from agent_neo.catalogue import KINDS
+from agent_neo.hardware.board import load_board
+from agent_neo.hardware.devices import open_devices
+from agent_neo.identity.credentials import Credentials
+from agent_neo.jobs.sandbox.pool import Sandbox
+from agent_neo.ledger.ledger import Ledger
+from agent_neo.ledger.settings import Settings
+from agent_neo.ledger.verify import verify_ledger
+from agent_neo.metabolism.metabolism import BOARD_FILE
+from agent_neo.metabolism.settings import BOARD
+from agent_neo.runtime.clock import SystemClock
+from agent_neo.runtime.errors import NeoError
+
+
+class Check(Struct):
+    name: str
+    ok: bool
+    detail: str
+
+
+async def check_node(folder: Path, *, is_running: bool) -> list[Check]:
+    credentials = Credentials.load(folder)
+    with closing(Ledger(folder, credentials.founder, SystemClock(), writable=False)) as ledger:
+        settings = Settings()
+        ledger.attach(settings, kinds=KINDS)
+        me = ledger.membership.active(credentials.key.did)
+
+        async def identity() -> str:
+            credentials.tls(server=True)
+            if credentials.key_file.stat().st_mode & 0o077:
+                raise NeoError(f"Other users can read the key. Run: chmod 600 {credentials.key_file}")
+            if me is None or me.role != "node":
+                raise NeoError("This key is not a node of the fleet. Enroll the node anew.")
+            return f"{me.name}, {me.did}"
+
+        async def records() -> str:
+            verdict = verify_ledger(folder, ledger)
+            _raise_any(verdict.problems)
+            return f"{verdict.records} records verify"
+
+        async def board() -> str:
+            profile = load_board(settings.get(BOARD, me) if me else BOARD.default, folder / BOARD_FILE)
+            if is_running:
+                return f"{profile.name}; its devices are in use, so see `neoctl status` for their faults"
+            with closing(open_devices(profile, folder, lambda: None)) as devices:
+                _raise_any(devices.faults)
+            return f"{profile.name}; its devices answer"
+
+        return [
+            await _check("identity", identity),
+            await _check("ledger", records),
+            await _check("board", board),
+            await _check("sandbox", _sandbox),
+        ]
+
+
+async def _sandbox() -> str:
+    sandbox = Sandbox()
+    try:
+        _raise_any(await sandbox.self_test())
+    finally:
+        await sandbox.close()
+    return "files, sockets, processes and signals are refused"
+
+
+def _raise_any(problems: list[str]) -> None:
+    if problems:
+        raise NeoError(" ".join(problem.rstrip(".") + "." for problem in problems))
+
+
+async def _check(name: str, attempt: Callable[[], Awaitable[str]]) -> Check:
+    try:
+        return Check(name, True, await attempt())
+    except NeoError as error:
+        return Check(name, False, str(error))
