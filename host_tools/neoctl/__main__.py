@@ -1,0 +1,3 @@
+from neoctl.main import main
+
+main()

@@ -1,0 +1,141 @@
+"""A host's side of its jobs: recording them, coordinating them, and handing them to a node."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from filelock import FileLock, Timeout
+
+from agent_neo.identity.signed import Signed
+from agent_neo.jobs.book import Job, JobBook
+from agent_neo.jobs.coordinator import Coordination, Coordinator, Stall, explain
+from agent_neo.jobs.records import HandedOver, Submitted
+from agent_neo.jobs.reputation import EqualReputation
+from agent_neo.jobs.request import InputList, Request, job_id
+from agent_neo.jobs.signals import Cancel, HandOver, HandOverAnswer, Refusal
+from agent_neo.runtime.codec import decode
+from agent_neo.runtime.errors import NeoError, Unavailable
+from neoctl.options import by_prefix
+from neoctl.session import Session
+
+PATIENCE_S = 30.0
+#: Blocks younger than this may belong to a job that another command has yet to record.
+BLOB_GRACE_MS = 3_600_000
+
+
+class Busy(NeoError):
+    pass
+
+
+class _GaveUp(Exception):
+    def __init__(self, stall: Stall) -> None:
+        self.stall = stall
+
+
+class Dispatch:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.book = JobBook()
+        self.coordination = Coordination(session, self.book, EqualReputation())
+        self.refusals: dict[str, Refusal] = {}  # the latest from each node, for the job last run
+        session.plug_in(self.coordination.feature())
+
+    def find(self, prefix: str) -> Job:
+        return by_prefix(self.book.jobs, prefix, "job")
+
+    def current(self, job: Job) -> Job:
+        """A change of membership refolds the book, and so makes every job anew."""
+        if job.id not in self.book.jobs:
+            raise NeoError(f"Job {job.id} is void, because its host has been revoked.")
+        return self.book.jobs[job.id]
+
+    @contextmanager
+    def claim(self, name: str) -> Iterator[None]:
+        """Keeps other commands on this fleet folder from coordinating the job too."""
+        lock = FileLock(self.session.fleet.folder / "locks" / name, mode=0o600, blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise Busy(f"Another command is running job {name}. Wait for it, or stop it.") from None
+        try:
+            self.session.ledger.refresh()
+            yield
+        finally:
+            if name in self.book.jobs and self.book.jobs[name].is_over:
+                with suppress(OSError):
+                    os.unlink(lock.lock_file)
+            lock.release()
+
+    def is_claimed(self, job: Job) -> bool:
+        with suppress(Busy), self.claim(job.id):
+            return False
+        return True
+
+    def sign(self, request: Request) -> Signed:
+        return Signed.by(self.session.key, "job request", request)
+
+    async def submit(self, request: Signed) -> Job:
+        await self.session.writer.append(Submitted(request))
+        return self.book.jobs[job_id(request)]
+
+    async def inputs_of(self, job: Job) -> InputList:
+        """Another host's job has its list on the node that took it over."""
+        await self.session.mesh.transfer.fetch(job.request.inputs, sorted(job.coordinators))
+        return decode(self.session.blobs.read(job.request.inputs), InputList)
+
+    async def coordinate(self, job: Job, progressed: Callable[[], None]) -> Stall | None:
+        """Runs the job from here. Returns what stopped it, if it is left waiting in the ledger."""
+        self.refusals = {}
+
+        def watch(coordinator: Coordinator) -> None:
+            self.refusals |= coordinator.placement.refusals
+            progressed()
+            stall = coordinator.stall
+            if stall and not stall.is_final and (stall.for_s >= PATIENCE_S or not coordinator.has_progressed):
+                raise _GaveUp(stall)
+
+        try:
+            await self.coordination.run(job, watch)
+        except _GaveUp as gave_up:
+            return gave_up.stall
+        return None
+
+    async def hand_over(self, job: Job) -> str | None:
+        """Gives the job to the fittest node that takes it. Returns why none did."""
+        session, refusals = self.session, {}
+        workers = self.coordination.workers(None)
+        for node in sorted(workers, key=lambda node: node != job.request.only_on):
+            answer = await session.ask(node, HandOver(job.signed, job.done_ranges()), HandOverAnswer, None)
+            if answer and answer.refusal:
+                refusals[node] = answer.refusal
+            elif answer:
+                await session.writer.append(HandedOver(job.id, node), after=job.origin(session.key.did))
+                return None
+        return explain(refusals, session.mesh.membership) or "no node is in reach"
+
+    async def tend(self) -> dict[str, str]:
+        """Hands over each waiting job and passes on each cancellation. Returns why a job still waits."""
+        waiting = {}
+        for job in list(self.book.jobs.values()):
+            self.pass_on_cancellation(job)
+            if not job.is_over and not job.coordinators and job.signed.author == self.session.key.did:
+                with suppress(Busy), self.claim(job.id):
+                    job = self.current(job)
+                    if not job.is_over and not job.coordinators and (why := await self.hand_over(job)):
+                        waiting[job.id] = why
+        return waiting
+
+    def pass_on_cancellation(self, job: Job) -> None:
+        if job.closed_because and job.waiting:
+            for node in job.coordinators - job.closings.keys():
+                self.session.mesh.send(node, Cancel(job.id, job.closed_because))
+
+    def tidy(self) -> None:
+        """Deletes the copies of inputs and skills that finished jobs no longer need."""
+        self.session.ledger.refresh()
+        pinned = [job.request.inputs for job in self.book.jobs.values()]
+        for job in self.book.jobs.values():
+            if not job.is_over:
+                with suppress(Unavailable):
+                    pinned += self.coordination.blobs_of(job)
+        self.session.blobs.evict(pinned, 0, self.session.clock.wall_ms() - BLOB_GRACE_MS)

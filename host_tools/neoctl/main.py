@@ -1,0 +1,43 @@
+"""The `neoctl` command."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from agent_neo import __version__
+from agent_neo.runtime.errors import NeoError
+from neoctl.commands import config, demo, jobs, ledger, members, nodes, proposals, run
+from neoctl.options import FleetOption, pass_fleet_down
+from neoctl.printing import say
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for module in (demo, members, nodes, run):
+    app.add_typer(module.app)
+for name, group in {"jobs": jobs, "config": config, "proposals": proposals, "ledger": ledger}.items():
+    app.add_typer(group.app, name=name)
+
+
+@app.callback(invoke_without_command=True)
+def neoctl(
+    fleet: FleetOption = None,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Run and watch a fleet of Agent Neo nodes. `neoctl demo` shows one at work."""
+    pass_fleet_down(fleet)
+    if version:
+        print(__version__)
+        raise typer.Exit
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(message)s")
+    try:
+        app(prog_name="neoctl")
+    except NeoError as error:
+        say(str(error))
+        sys.exit(error.exit_status)
+    except OSError as error:
+        say(f"{error.filename or 'A file'} cannot be used: {error.strerror}.")
+        sys.exit(1)

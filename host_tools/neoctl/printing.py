@@ -1,0 +1,63 @@
+"""Puts data on standard output and remarks on standard error. Whatever users wrote stays text."""
+
+import csv
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+_CONTROLS = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160))}
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_json = msgspec.json.Encoder()
+
+
+def plain(text: str) -> str:
+    """Spells out control characters, which could otherwise command the terminal."""
+    return text.translate(_CONTROLS)
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def timestamp(time_ms: int) -> str:
+    try:
+        return datetime.fromtimestamp(time_ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    except (OverflowError, OSError, ValueError):  # the author's clock can say anything
+        return f"{time_ms} ms"
+
+
+def say(sentence: str) -> None:
+    sys.stdout.flush()
+    print(plain(sentence), file=sys.stderr)
+
+
+def print_json_lines(values: Iterable[Any]) -> None:
+    sys.stdout.buffer.write(_json.encode_lines(values))
+    sys.stdout.buffer.flush()
+
+
+def print_json(value: Any) -> None:
+    print_json_lines([value])
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Never cuts or wraps a cell, so that a long name or reason can be copied and searched."""
+    lines = [header, *([plain("-" if cell is None else str(cell)) for cell in row] for row in rows)]
+    widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def print_csv(rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe. Bytes are JSON, and safe."""
+
+    def cell(value: object) -> object:
+        if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
+            return f"'{value}"
+        return value.decode() if isinstance(value, bytes) else value
+
+    csv.writer(sys.stdout, lineterminator="\n").writerows(map(cell, row) for row in rows)
+    sys.stdout.flush()

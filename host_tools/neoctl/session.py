@@ -1,0 +1,103 @@
+"""A host's time on the mesh, for the length of one command."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+from agent_neo.feature import Services
+from agent_neo.identity.keys import Key
+from agent_neo.ledger.kinds import Body
+from agent_neo.ledger.record import Ref
+from agent_neo.mesh.signal import Message, Peer
+from agent_neo.runtime.clock import SystemClock
+from neoctl.fleet import Fleet
+from neoctl.printing import say
+
+T = TypeVar("T")
+M = TypeVar("M", bound=Message)
+
+SEARCH_S = 30.0  # for the first node, when many addresses do not answer
+STRAGGLERS_S = 1.0  # for the others, once one has
+ANSWER_S = 10.0
+
+
+class Session(Services):
+    def __init__(self, fleet: Fleet) -> None:
+        super().__init__(fleet.credentials, fleet.ledger, fleet.settings, SystemClock())
+        self.fleet = fleet
+
+    async def connect(self) -> None:
+        """Finds what nodes there are, and catches up with them."""
+        mesh = self.mesh
+        mesh.start()
+        await mesh.until(lambda: mesh.router.neighbours or not mesh.untried_nodes(), SEARCH_S)
+        await mesh.until(lambda: not mesh.untried_nodes(), STRAGGLERS_S)
+        await self.catch_up()
+        await self.deliver()  # what was recorded while no node was in reach
+
+    async def catch_up(self) -> None:
+        mesh, catch_up = self.mesh, self.mesh.catch_up
+        await mesh.until(lambda: all(map(catch_up.has_answered, catch_up.partners)), ANSWER_S)
+        await mesh.until(lambda: not any(map(catch_up.is_behind, catch_up.partners)), None)
+
+    async def record(self, body: Body, *, after: Sequence[Ref] = (), key: Key | None = None) -> Ref:
+        """Appends a fleet record, and says so if no node could be given it."""
+        ref = await self.writer.append(body, after=after, key=key)
+        if not await self.deliver() and self.mesh.membership.nodes():
+            say("No node is in reach. This is recorded, and goes out with the next command that reaches one.")
+        return ref
+
+    async def deliver(self) -> bool:
+        """Waits for the neighbours to take our fleet records. Returns whether any has them all."""
+        mesh, has_all = self.mesh, self.mesh.catch_up.has_delivered_to
+        await mesh.until(lambda: all(map(has_all, mesh.router.neighbours)), ANSWER_S)
+        return any(map(has_all, mesh.router.neighbours))
+
+    async def ask(self, node: str, question: Message, answer: type[M], timeout_s: float | None) -> M | None:
+        """None if the node is out of reach, drops out of it, or takes too long."""
+        answers: list[M] = []
+
+        def heard(peer: Peer, message: M) -> None:
+            if peer == node:
+                answers.append(message)
+                self.mesh.changed()
+
+        self.mesh.on(answer, heard)
+        self.mesh.send(node, question)
+        await self.mesh.until(lambda: answers or not self.mesh.reaches(node), timeout_s)
+        return answers[0] if answers else None
+
+    def why_unreached(self, node: str) -> str:
+        failure = self.mesh.dialing.failures.get(node)
+        return f"not in reach ({failure})" if failure else "not in reach"
+
+
+@asynccontextmanager
+async def open_session(
+    fleet: Fleet, *, journals: bool = False, offline: bool = False
+) -> AsyncIterator[Session]:
+    session = Session(fleet)
+    session.mesh.takes_journals = journals
+    try:
+        if not offline:
+            await session.connect()
+        yield session
+    finally:
+        await session.close()
+
+
+def in_session(
+    fleet: Fleet, work: Callable[[Session], Awaitable[T]], *, journals: bool = False, offline: bool = False
+) -> T:
+    async def main() -> T:
+        async with open_session(fleet, journals=journals, offline=offline) as session:
+            return await work(session)
+
+    return asyncio.run(main())
+
+
+def catch_up(fleet: Fleet, *, journals: bool = False, offline: bool = False) -> None:
+    """Brings the host's replica up to date with the nodes in reach."""
+    if not offline:
+        in_session(fleet, Session.catch_up, journals=journals)

@@ -1,0 +1,64 @@
+"""Turns a `.tflite` or `.py` file into a skill in the blob store. Only a node's sandbox parses it."""
+
+import math
+import re
+from pathlib import Path
+
+from agent_neo.blobs.store import BlobStore
+from agent_neo.jobs.skill import Skill, SkillKind
+from agent_neo.runtime.errors import BadInput
+from agent_neo.runtime.limits import BLOB_BYTES_MAX, LABELS_BYTES_MAX, PYTHON_SKILL_BYTES_MAX
+from neoctl.inputs import shown, size_problem
+
+_KINDS: dict[str, tuple[SkillKind, int]] = {
+    ".tflite": ("model", BLOB_BYTES_MAX),
+    ".py": ("python", PYTHON_SKILL_BYTES_MAX),
+}
+
+
+def store_skill(blobs: BlobStore, path: Path, labels: Path | None, pixel_range: str | None) -> Skill:
+    if path.suffix.lower() not in _KINDS:
+        raise BadInput(f"{shown(path)} is not a skill. Give a .tflite model or a .py file, then the inputs.")
+    kind, bytes_max = _KINDS[path.suffix.lower()]
+    _require_file(path, bytes_max)
+    if kind == "python" and (labels or pixel_range):
+        raise BadInput("--labels and --pixel-range are for models. A Python skill gets each file's bytes.")
+    if kind == "model":
+        labels = labels or labels_beside(path)
+    black_and_white = _parse_range(pixel_range) if pixel_range else None
+    labels_cid = blobs.put(_read_labels(labels)) if labels else None
+    with path.open("rb") as file:
+        code = blobs.put_stream(file)
+        return Skill(kind, shown(path.name), code, file.tell(), labels_cid, black_and_white)
+
+
+def labels_beside(model: Path) -> Path | None:
+    return min(model.parent.glob("[Ll][Aa][Bb][Ee][Ll][Ss].[Tt][Xx][Tt]"), default=None)
+
+
+def _require_file(path: Path, bytes_max: int) -> None:
+    _, problem = size_problem(str(path), bytes_max)
+    if problem:
+        raise BadInput(f"{shown(path)}: {problem}")
+
+
+def _read_labels(path: Path) -> bytes:
+    _require_file(path, LABELS_BYTES_MAX)
+    try:
+        lines = path.read_text("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise BadInput(f"{shown(path)} is not UTF-8 text. Save it again as UTF-8.") from None
+    labels = [line.strip() for line in lines if line.strip()]
+    if not labels:
+        raise BadInput(f"{shown(path)} has no labels. Put one on each line, or remove the file.")
+    return "\n".join(labels).encode()
+
+
+def _parse_range(text: str) -> tuple[float, float]:
+    try:
+        black, white = map(float, re.split(r"\.\.|[,:\s]+", text.strip()))
+        if math.isfinite(black - white) and black != white:
+            return black, white
+    except ValueError:
+        pass
+    raise BadInput(f"--pixel-range takes the values of black and white, such as 0,1 or -1,1, not {text!r}.")
