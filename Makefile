@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: venv demo test test-slow lint format tools bench
+
+venv: .venv/.installed
+
+.venv/.installed: setup.cfg pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) '.[host,dev]'
+	touch $@
+
+.venv/.bench-installed: .venv/.installed
+	$(INSTALL) '.[host,bench]'
+	touch $@
+
+# At a terminal the fleet stays up to be played with. In a script it stops after the job.
+demo: venv
+	@$(BIN)/neoctl demo $$([ -t 0 ] && [ -t 1 ] || echo --once)
+
+test: venv
+	$(BIN)/pytest -m 'not slow'
+
+test-slow: venv
+	$(BIN)/pytest -m slow
+
+lint: venv
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: venv
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+# Debian, Ubuntu or Raspberry Pi OS. The tests need Mosquitto, and the benchmark's peer needs Redis.
+tools:
+	$(SUDO) apt-get update -qq
+	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+		libseccomp2 mosquitto python3-venv redis-server
+
+bench: .venv/.bench-installed
+	$(BIN)/python -m benchmarks.jobs $(BENCH)
