@@ -21,7 +21,7 @@ demo: venv
 	@$(BIN)/neoctl demo $$([ -t 0 ] && [ -t 1 ] || echo --once)
 
 test: venv
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow' -n 3
 
 test-slow: venv
 	$(BIN)/pytest -m slow
@@ -33,8 +33,8 @@ lint: venv
 	$(BIN)/lint-imports
 
 format: venv
-	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
 
 # Debian, Ubuntu or Raspberry Pi OS. The tests need Mosquitto, and the benchmark's peer needs Redis.
 tools:

@@ -91,8 +91,11 @@ class Dispatch:
             self.refusals |= coordinator.placement.refusals
             progressed()
             stall = coordinator.stall
-            if stall and not stall.is_final and (stall.for_s >= PATIENCE_S or not coordinator.has_progressed):
-                raise _GaveUp(stall)
+            if stall and not stall.is_final:
+                # Midway, a hot node may cool and a lost link return. A final refusal will not change.
+                is_hopeful = coordinator.has_progressed and not stall.has_final_refusal
+                if not is_hopeful or stall.for_s >= PATIENCE_S:
+                    raise _GaveUp(stall)
 
         try:
             await self.coordination.run(job, watch)

@@ -21,7 +21,7 @@ from neoctl.fleet import Fleet, open_ledger
 
 OWNER_KEY = "owner-key.json"
 OWNER_CERTIFICATE = "owner.pem"
-_TRIAL_PORTS = range(20000, 30000)  # below the ports that the kernel hands to outgoing connections
+TRIAL_PORTS = range(20000, 30000)  # below the ports that the kernel hands to outgoing connections
 
 
 def checked_name(name: str, fleet: Fleet | None = None) -> str:
@@ -48,11 +48,11 @@ def unlock(fleet: Fleet, passphrase: Callable[[], str]) -> Key:
     return load_owner_key(fleet.folder / OWNER_KEY, passphrase())
 
 
-def trial_address(fleet: Fleet) -> str:
+def trial_address(fleet: Fleet, ports: range = TRIAL_PORTS) -> str:
     """A free port on loopback, for a node that runs on this computer."""
     addresses = (fleet.settings.get(ADDRESS, node) for node in fleet.ledger.membership.nodes())
     taken = {address.port for address in addresses if address}
-    for port in random.sample(_TRIAL_PORTS, 100):
+    for port in random.sample(ports, 100):
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
             if port not in taken:
                 return f"127.0.0.1:{port}"

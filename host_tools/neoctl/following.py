@@ -31,14 +31,15 @@ class Follower:
         try:
             with self._showing():
                 stall = await dispatch.coordinate(self.job, self._show_new)
-                if stall and stall.refusals and self.job.waiting == self.job.request.count:
+                never_began = self.job.waiting == self.job.request.count
+                if stall and stall.refusals and (never_began or stall.has_final_refusal):
                     await dispatch.coordination.close(self.job, explain(stall.refusals, self._membership))
         except (asyncio.CancelledError, BrokenPipeError):
             if not self.job.is_over:
                 await dispatch.coordination.close(self.job, "the job was cancelled")
             raise
         status = self._conclude(self._why_stalled(stall) if stall else "")
-        if stall and self.job.is_over:
+        if stall and self.job.is_over and not stall.has_final_refusal:
             say("With --detach, a job waits until a node can afford it.")
         refusals = dispatch.refusals.values()
         is_bad_skill = self.job.closed_because and any(refusal.stage == "skill" for refusal in refusals)

@@ -37,8 +37,16 @@ class Stall:
     refusals: dict[str, Refusal]
 
     @property
+    def has_final_refusal(self) -> bool:
+        return any(refusal.is_final for refusal in self.refusals.values())
+
+    @property
     def is_final(self) -> bool:
-        return bool(self.refusals) and all(refusal.is_final for refusal in self.refusals.values())
+        """A skill that does not load is not worth keeping until a flat node can say the same."""
+        refusals = self.refusals.values()
+        return any(r.stage == "skill" for r in refusals) or (
+            bool(refusals) and all(r.is_final for r in refusals)
+        )
 
 
 def explain(refusals: dict[str, Refusal], membership: Membership) -> str:
@@ -136,9 +144,8 @@ class Coordinator:
             if job.is_over and not self._unrecorded:
                 return
             if self.stall and self.stall.is_final:
-                await self._coordination.close(
-                    job, explain(self.stall.refusals, self._services.mesh.membership)
-                )
+                final = {node: refusal for node, refusal in self.stall.refusals.items() if refusal.is_final}
+                await self._coordination.close(job, explain(final, self._services.mesh.membership))
             with suppress(TimeoutError):
                 async with asyncio.timeout(1.0):
                     await self.wake.wait()

@@ -32,9 +32,14 @@ class BrokerKeeper:
         self._broker: Broker | None = None
         self._running_as: tuple[Address | None, str] | None = None
         self._shut_out: list[str] = []
+        self._changing = asyncio.Lock()
 
     async def ensure(self) -> None:
         """Starts the broker, or restarts it if it died or its settings changed."""
+        async with self._changing:  # the first periodic call may come while the broker is still starting
+            await self._ensure()
+
+    async def _ensure(self) -> None:
         address, choice = wanted = (self._mesh.setting(ADDRESS), self._mesh.setting(BROKER))
         if wanted == self._running_as and (address is None or self._mesh.links.is_listening):
             return self.apply_revocations()

@@ -84,6 +84,10 @@ class CatchUp:
         for peer in self.partners:
             self._tell_all(peer)
 
+    def compare_with(self, peer: Peer) -> None:
+        if peer in self.partners:
+            self._tell_all(peer)
+
     def grew(self, logs: set[LogId]) -> None:
         """Fleet records go out at once. Journals wait for the tick, so that a busy one is pulled in bulk."""
         self._tell_news({log for log in logs if log.stream == "fleet"})

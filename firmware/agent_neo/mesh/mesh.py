@@ -58,6 +58,7 @@ class Mesh:
         self._handlers: dict[str, tuple[type[Message], Callable[[Peer, Any], None], bool]] = {}
         self._addresses: dict[str, Address] = {}
         self._keepers: list[str] = []
+        self._keeping_all: set[str] = set()
         self._review_is_due = False
         self._is_open = False
 
@@ -238,7 +239,7 @@ class Mesh:
         self._review_is_due = False
         if not self._is_open:
             return
-        self._keepers = choose_keepers(self.membership, self.did, self.router.neighbours)
+        self._review_keepers()
         self.transfer.give_up_on_unreachable()
         for peer in [peer for peer in self.catch_up.partners if not self.reaches(peer)]:
             self.catch_up.part(peer)
@@ -250,6 +251,15 @@ class Mesh:
         for watcher in list(self.watchers):
             with self._scheduler.contained("Reacting to a change in the fleet"):
                 watcher()
+
+    def _review_keepers(self) -> None:
+        """A node that has just become a keeper hears of our journals now, not at the next comparison."""
+        before = {*self._keepers, *self._keeping_all}
+        self._keepers = choose_keepers(self.membership, self.did, self.router.neighbours)
+        partners = filter(None, map(self.membership.active, self.catch_up.partners))
+        self._keeping_all = {node.did for node in partners if self._settings.get(KEEP_ALL, node)}
+        for node in {*self._keepers, *self._keeping_all} - before:
+            self.catch_up.compare_with(node)
 
     def _read_addresses(self) -> None:
         only = self.setting(PEERS) if self.member.role == "node" else ()
