@@ -66,7 +66,8 @@ def test_job_waits_with_no_node_in_reach_and_needs_its_files_no_more(rig):
     folder = numbers(rig, 20)
     done = rig.ctl("run", rig.skill(SLOW_DOUBLE), folder, "--json", status=1)
     assert done.stdout == "" and "waits in the ledger" in done.stderr
-    assert (job := only_job(rig))["state"] == "waiting"
+    job = only_job(rig)
+    assert job["state"] == "waiting"
     folder.rename(folder.with_name("moved"))
 
     rig.start("a")
@@ -103,7 +104,8 @@ def test_job_of_a_killed_host_goes_on_from_where_it_stopped(rig):
     rig.start("a")
     command = rig.ctl_in_background("run", rig.skill(SLOW_DOUBLE), numbers(rig, 600), "--json")
     read_until(command, bool)
-    assert (job := only_job(rig))["coordinator"] == "owner-host"  # a live job is not taken from its command
+    job = only_job(rig)
+    assert job["coordinator"] == "owner-host"  # a live job is not taken from its command
 
     command.kill()
     command.wait()

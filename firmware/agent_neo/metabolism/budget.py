@@ -5,15 +5,11 @@ from typing import Final
 
 from agent_neo.hardware.interfaces import State
 from agent_neo.metabolism.conditions import Conditions
-from agent_neo.runtime.limits import MIB
+from agent_neo.runtime.limits import DISK_RESERVE_BYTES, MEMORY_RESERVE_BYTES, MIB
 
 # How far a reading must recover. Stopping work itself lifts the gauge and cools the chip a little.
 BATTERY_MARGIN_PCT: Final = 5
 HEAT_MARGIN_C: Final = 5
-
-# What work may never take from the node and its ledger.
-MEMORY_RESERVE_BYTES: Final = 32 * MIB
-DISK_RESERVE_BYTES: Final = 64 * MIB
 
 _UNREAD: Final = Conditions(None, False, None, 0.0, 0, 0, 0)
 
