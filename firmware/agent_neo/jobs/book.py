@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
+
+from msgspec import structs
 
 from agent_neo.identity.signed import Signed
 from agent_neo.jobs.receipt import Receipt
@@ -61,6 +63,9 @@ class Job:
         return [run.span() for run in re.finditer(b"[^\0]+", self.progress)]
 
 
+_JobEntry = Entry[Submitted | Adopted | HandedOver | Accepted | Closed]
+
+
 class JobBook:
     kinds = (Submitted, Adopted, HandedOver, Accepted, Closed)
 
@@ -71,8 +76,10 @@ class JobBook:
 
     def reset(self) -> None:
         self.jobs: dict[str, Job] = {}
+        # A record whose origin a revocation made void may come before another origin of its job.
+        self._early: dict[str, list[_JobEntry]] = {}
 
-    def apply(self, entry: Entry[Submitted | Adopted | HandedOver | Accepted | Closed]) -> None:
+    def apply(self, entry: _JobEntry) -> None:
         if self._only_by not in (None, entry.author.did):
             return
         match body := entry.body:
@@ -83,6 +90,10 @@ class JobBook:
                     job.coordinators.add(entry.author.did)
                     for start, end in body.done:
                         job.progress[start:end] = job.progress[start:end].replace(b"\0", b"\1")
+                for early in self._early.pop(job.id, ()):
+                    self.apply(early)
+            case HandedOver() | Closed() if body.job not in self.jobs:
+                self._early.setdefault(body.job, []).append(entry)
             case HandedOver():
                 self.jobs[body.job].coordinators.add(body.node)
             case Closed():
@@ -90,6 +101,10 @@ class JobBook:
                 closings[author] = min(body.reason, closings.get(author, body.reason))
             case Accepted():
                 receipt = decode(body.receipt.payload, Receipt)  # its coordinator checked the signature
+                if receipt.job not in self.jobs:
+                    slim = replace(entry, body=structs.replace(body, outcomes=b""))
+                    self._early.setdefault(receipt.job, []).append(slim)
+                    return
                 job = self.jobs[receipt.job]
                 job.results.add(entry.ref)
                 for _, index, progress in _accepted(body, receipt):

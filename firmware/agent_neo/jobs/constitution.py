@@ -53,19 +53,24 @@ def unbounded(limits: Limits) -> str | None:
     return None
 
 
+def _about(amount: float) -> str:
+    return f"{amount:,.0f}" if amount >= 10 else f"{amount:.2g}"
+
+
 def _energy(plan: Plan) -> str | None:
     request, means = plan.request, plan.means
     worst_wh = request.limits.cpu_seconds * means.core_w / _J_PER_WH
     if means.battery_wh and worst_wh > ONE_INPUT_BATTERY_SHARE * means.battery_wh:
         return (
-            f"one input could take {worst_wh:.2g} Wh, over {ONE_INPUT_BATTERY_SHARE:.0%} of the "
+            f"one input could take {_about(worst_wh)} Wh, over {ONE_INPUT_BATTERY_SHARE:.0%} of the "
             f"{means.battery_wh:g} Wh battery; lower --cpu-seconds"
         )
-    job_wh = (plan.cpu_s_an_input or 0) * request.count * means.core_w / _J_PER_WH
+    each_s = plan.cpu_s_an_input or 0
+    job_wh = each_s * request.count * means.core_w / _J_PER_WH
     if job_wh > means.job_energy_wh:
         return (
-            f"at {plan.cpu_s_an_input:.2g} s of CPU each, {request.count:,} inputs would take "
-            f"{job_wh:.2g} Wh, over the {means.job_energy_wh:g} Wh allowed; "
+            f"at {_about(each_s)} s of CPU each, {request.count:,} inputs would take "
+            f"{_about(job_wh)} Wh, over the {means.job_energy_wh:g} Wh allowed; "
             "send fewer, or raise the setting job_energy_wh"
         )
     return None

@@ -38,11 +38,15 @@ class Placement:
         )
         self._ids = count(first_id)
         self._refused_s: dict[str, float] = {}
+        self._setbacks = count(1)
+        self._last_setback: dict[str, int] = {}  # of each worker that has not delivered since
         self._seconds_an_input: dict[str, float] = {}
 
     def grant(self, now_s: float, workers: Sequence[str]) -> list[Grant]:
         """New leases for `workers`, who are in order of preference."""
         willing = [worker for worker in workers if self._worth_asking(worker, now_s)]
+        # Those that let a lease go take turns behind the rest, or they could hold the last one for ever.
+        willing.sort(key=lambda worker: self._last_setback.get(worker, 0))
         held = Counter(grant.worker for grant in self.grants.values())
         fair_share = math.ceil(self.remaining / max(len(willing), 1))
         granted = []
@@ -65,8 +69,10 @@ class Placement:
             self._done[index] = True
         self.remaining -= len(inputs) - len(late)
         self.refusals.pop(worker, None)
-        self._seconds_an_input[worker] = max(work_s / len(inputs), 1e-6)
+        each_s = work_s / len(inputs) if math.isfinite(work_s) else LEASE_WORK_S
+        self._seconds_an_input[worker] = max(each_s, 1e-6)
         self.take_back(worker, [lease])
+        self._last_setback.pop(worker, None)
         return late
 
     def decline(self, worker: str, lease: int, refusal: Refusal, now_s: float) -> None:
@@ -81,6 +87,7 @@ class Placement:
     def take_back(self, worker: str, leases: Iterable[int]) -> None:
         for grant in self._grants_of(worker, leases):
             del self.grants[grant.id]
+            self._last_setback[worker] = next(self._setbacks)
             if undone := [index for index in grant.inputs if not self._done[index]]:
                 self._queue.appendleft((grant.pack, undone))
 

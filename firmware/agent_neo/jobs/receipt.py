@@ -1,9 +1,10 @@
 """A node's signed word on what it ran, what came out, and what that cost."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from agent_neo.identity.keys import Key
 from agent_neo.identity.signed import Signed
@@ -33,7 +34,10 @@ def issue_receipt(
 
 
 def open_receipt(signed: Signed) -> Receipt:
-    return signed.open("receipt", Receipt)
+    receipt = signed.open("receipt", Receipt)
+    if not all(0 <= cost < math.inf for cost in (receipt.energy_j, *structs.astuple(receipt.usage))):
+        raise Invalid("the receipt states a cost that is negative or not a finite number")
+    return receipt
 
 
 def verify_outcomes(receipt: Receipt, encoded: bytes) -> None:

@@ -20,10 +20,11 @@ class Dialing:
         """A few links for redundancy, and beyond that only to nodes that no link leads to."""
         links = sum(node in linked or node in self.under_way for node in candidates)
         chosen = []
-        for node in candidates:
+        # Those that failed take turns, or a hundred silent nodes would fill every slot for ever.
+        for node in sorted(candidates, key=lambda node: self._due_s(node) if node in self.failures else 0):
             if len(self.under_way) == DIALS_MAX:
                 break
-            if node in linked or node in self.under_way or now_s < self._retry.get(node, (0, 0))[0]:
+            if node in linked or node in self.under_way or now_s < self._due_s(node):
                 continue
             if links < LINKS_WANTED or node not in reachable:
                 links += 1
@@ -44,3 +45,6 @@ class Dialing:
         self.failures[node] = reason
         wait_s = min(max(2 * self._retry.get(node, (0, 0))[1], RETRY_FIRST_S), RETRY_LAST_S)
         self._retry[node] = (now_s + wait_s, wait_s)
+
+    def _due_s(self, node: str) -> float:
+        return self._retry.get(node, (0, 0))[0]

@@ -5,6 +5,7 @@ QoS 0, since a broker's acknowledgement says nothing of the peer behind it.
 """
 
 import asyncio
+import logging
 import secrets
 import ssl
 from collections import deque
@@ -14,6 +15,8 @@ from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
 from paho.mqtt.enums import CallbackAPIVersion
 
 from agent_neo.runtime.limits import LINK_BACKLOG_BYTES_MAX
+
+log = logging.getLogger(__name__)
 
 KEEPALIVE_S = 60
 
@@ -45,11 +48,13 @@ class MqttConnection:
         self._inbox: deque[MQTTMessage] = deque()
         self._backlog: deque[tuple[MQTTMessageInfo, int]] = deque()
         self._backlog_bytes = 0
+        self._watched = True
         self._writing = False
         self._answered = asyncio.Event()
         self._paho = _PahoOver(connection)
         self._paho.on_connect = self._paho.on_subscribe = lambda *_: self._answered.set()
         self._paho.on_message = lambda client, userdata, message: self._inbox.append(message)
+        self._paho.on_socket_close = lambda *_: self._unwatch()
         self._loop.add_reader(self._descriptor, self._read)
 
     async def start(self, subscription: str, will: tuple[str, bytes] | None = None) -> None:
@@ -73,11 +78,17 @@ class MqttConnection:
         """Drops the connection without a goodbye, so the broker sends our will."""
         if self.is_open:
             self.is_open = False
-            self._loop.remove_reader(self._descriptor)
-            self._loop.remove_writer(self._descriptor)
+            self._unwatch()
             self._connection.close()
             self._answered.set()
             self._loop.call_soon(self._on_closed)  # never from inside a caller's own `publish`
+
+    def _unwatch(self) -> None:
+        """Only while the descriptor is open: later the loop fails on it, or it is another socket's."""
+        if self._watched:
+            self._watched = False
+            self._loop.remove_reader(self._descriptor)
+            self._loop.remove_writer(self._descriptor)
 
     async def _ask(self, request: Callable[[], object]) -> None:
         self._answered.clear()
@@ -95,7 +106,10 @@ class MqttConnection:
         self._settle()
         while self._inbox:
             message = self._inbox.popleft()
-            self._on_message(message.topic, bytes(message.payload))
+            try:
+                self._on_message(message.topic, bytes(message.payload))
+            except Exception:  # the rest would wait for the next traffic
+                log.exception("A message from the broker could not be handled")
 
     def _write(self) -> None:
         self._paho.loop_write()

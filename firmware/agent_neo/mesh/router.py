@@ -5,7 +5,7 @@ command, never appear in a status, and cost the rest of the fleet nothing.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from agent_neo.identity.keys import Key
@@ -35,6 +35,11 @@ class Heard(NamedTuple):
     status: Status
     signed: Signed
 
+    @property
+    def rank(self) -> tuple[int, bytes]:
+        """A restart can reuse a version. Whichever status wins the tie spreads, and so reaches its author."""
+        return self.status.version, self.signed.payload
+
 
 class Router:
     def __init__(
@@ -60,6 +65,7 @@ class Router:
         self._routes: dict[Peer, Route] = {}
         self._return_routes = Recent[Peer, Route](RETURN_ROUTES_MAX)
         self._report: bytes | None = None
+        self._version = 0  # the highest of ours that is known to be about
         self._dropped_a_status = False
 
     def link_up(self, peer: Peer) -> None:
@@ -144,12 +150,20 @@ class Router:
             return
         if packet.send_yours:
             self._tell(neighbour, [heard.signed for heard in self.statuses.values()])
-        news = [signed for signed in packet.statuses if self._take_status(signed)]
+        news, fault = [], None
+        for signed in packet.statuses:
+            try:
+                if self._take_status(signed):
+                    news.append(signed)
+            except Invalid as error:
+                fault = error  # the others are news only once, so they must spread now
         if news:
             if not self._session:
                 for peer in self.neighbours - {neighbour}:
                     self._tell(peer, news)
             self._reroute()
+        if fault:
+            raise fault
 
     def _take_status(self, signed: Signed) -> bool:
         """Whether it is news."""
@@ -159,21 +173,22 @@ class Router:
         if not self._is_node(signed.author) or len(signed.payload) > STATUS_BYTES_MAX:
             self._dropped_a_status = True
             return False
-        status = signed.open("status", Status)
-        version = known.status.version if known else -1
+        heard = Heard(signed.open("status", Status), signed)
         if signed.author == self.me:
             # From before our restart. Counting on from it spares us a counter on flash, and a clock.
-            if status.version >= version:
-                self._announce(after=status.version)
+            if heard.status.version >= self._version:
+                self._version = heard.status.version
+                self._announce()
             return False
-        if status.version > version:
-            self.statuses[signed.author] = Heard(status, signed)
-        return status.version > version
+        if known and heard.rank <= known.rank:
+            return False
+        self.statuses[signed.author] = heard
+        return True
 
-    def _announce(self, after: int = 0) -> None:
+    def _announce(self) -> None:
         if self._report is not None:
-            known = self.statuses.get(self.me)
-            status = Status(max(after, known.status.version if known else 0) + 1, self._links(), self._report)
+            self._version += 1
+            status = Status(self._version, self._links(), self._report)
             self.statuses[self.me] = Heard(status, Signed.by(self._key, "status", status))
             for peer in self.neighbours:
                 self._tell(peer, [self.statuses[self.me].signed])
@@ -190,11 +205,11 @@ class Router:
         return tuple(sorted(filter(self._is_node, self.neighbours)))
 
     def _review_neighbours(self) -> None:
-        links, before = self._links(), self.neighbours
+        before = self.neighbours
         self.neighbours = {peer for peer in self._linked if self._membership.active(did_of_peer(peer))}
         for peer in self.neighbours - before:
             self._tell(peer, [heard.signed for heard in self.statuses.values()])
-        if self._links() != links:
+        if self._links() != self._links_of(self.me):
             self._announce()
         self._reroute()
 
@@ -218,5 +233,5 @@ class Router:
                         frontier.append(node)
         return routes
 
-    def _links_of(self, node: str) -> Iterable[Peer]:
+    def _links_of(self, node: str) -> tuple[Peer, ...]:
         return self.statuses[node].status.links if node in self.statuses else ()

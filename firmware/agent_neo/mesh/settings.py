@@ -1,14 +1,17 @@
 """The mesh's settings."""
 
 import re
+from contextlib import suppress
+from ipaddress import IPv4Address, IPv6Address
 from typing import NamedTuple
 
 from agent_neo.ledger.settings import Setting, choice, names, switch
 
 DEFAULT_PORT = 8883
 
+_LABEL = r"\w[\w-]{0,62}"
 _ADDRESS = re.compile(
-    r"(?:\[([0-9A-Fa-f:.]{2,45})\]|([\w-]{1,63}(?:\.[\w-]{1,63}){0,7}))(?::([0-9]{1,5}))?", re.ASCII
+    rf"(?:\[([0-9A-Fa-f:.]{{2,45}})\]|({_LABEL}(?:\.{_LABEL}){{0,7}}))(?::([0-9]{{1,5}}))?", re.ASCII
 )
 
 
@@ -28,13 +31,15 @@ def _address(text: str) -> Address | None:
     if not text:
         return None
     found = _ADDRESS.fullmatch(text)
-    if (
-        not found
-        or (found[2] and found[2].isdigit())
-        or not 0 < (port := int(found[3] or DEFAULT_PORT)) < 65536
-    ):
-        raise ValueError("HOST or HOST:PORT, such as 192.168.4.7:8883")
-    return Address((found[1] or found[2]).lower(), port)
+    if found and 0 < (port := int(found[3] or DEFAULT_PORT)) < 65536:
+        with suppress(ValueError):
+            return Address(str(IPv6Address(found[1])) if found[1] else _name_or_ipv4(found[2]), port)
+    raise ValueError("HOST or HOST:PORT, such as 192.168.4.7:8883")
+
+
+def _name_or_ipv4(host: str) -> str:
+    """No name ends in a number. The resolver would take a mistyped 192.168.4 for 192.168.0.4."""
+    return str(IPv4Address(host)) if host.rpartition(".")[2].isdigit() else host.lower()
 
 
 ADDRESS = Setting(

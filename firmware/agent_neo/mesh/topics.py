@@ -26,6 +26,8 @@ def may_use(topic: str, *, did: str, node: str, writing: bool) -> bool:
     parts = topic.split("/")
     if len(parts) != 4 or parts[0] != "neo":
         return False
+    if writing and ("+" in topic or "#" in topic):  # no answer could be published to such a channel
+        return False
     if did == node:
         return parts[1] == ("down" if writing else "up")
     return parts[1:3] == ["up" if writing else "down", did]

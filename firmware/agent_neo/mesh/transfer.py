@@ -39,6 +39,7 @@ class Transfer:
 
     async def fetch(self, cid: str, peers: Sequence[Peer]) -> None:
         """Make the blob whole in the store, asking `peers` in turn for each block that is missing."""
+        peers = list(peers)
         await self._keep(cid, peers)
         if is_single_block(cid):
             return
@@ -58,7 +59,7 @@ class Transfer:
     async def read(self, cid: str, peers: Sequence[Peer]) -> bytes:
         """The blob's bytes. One of a single block is not stored, which spares the card."""
         if is_single_block(cid):
-            return self._store.block(cid) or await self._ask_around(cid, peers)
+            return self._store.block(cid) or await self._ask_around(cid, list(peers))
         await self.fetch(cid, peers)
         return await asyncio.to_thread(self._store.read, cid)
 
@@ -73,18 +74,21 @@ class Transfer:
         for peer, cid in [asked for asked in self._asked if not self._reaches(asked[0])]:
             self._asked.pop((peer, cid)).set_result(None)
 
-    async def _keep(self, cid: str, peers: Sequence[Peer]) -> None:
+    async def _keep(self, cid: str, peers: list[Peer]) -> None:
         await asyncio.sleep(0)  # checking a thousand blocks that are already here must not hold the loop
         if not self._store.touch(cid):
             await asyncio.to_thread(self._store.put_block, cid, await self._ask_around(cid, peers))
 
-    async def _ask_around(self, cid: str, peers: Sequence[Peer]) -> bytes:
+    async def _ask_around(self, cid: str, peers: list[Peer]) -> bytes:
+        """A peer that fails goes to the back of `peers`, so a silent one does not delay every block."""
         if not is_cid(cid):
             raise Invalid(f"{cid[:80]!r} is not a CID")
-        for peer in filter(self._reaches, peers):
+        for peer in filter(self._reaches, tuple(peers)):
             data = await self._ask(peer, cid)
             if data is not None and matches(cid, data):
                 return data
+            peers.remove(peer)
+            peers.append(peer)
         raise Unavailable(f"no peer in reach has the block {cid}")
 
     async def _ask(self, peer: Peer, cid: str) -> bytes | None:

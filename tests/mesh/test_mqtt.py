@@ -1,0 +1,92 @@
+import asyncio
+
+import pytest
+
+from agent_neo.mesh.embedded import EmbeddedBroker
+from agent_neo.mesh.mosquitto import Mosquitto
+from agent_neo.runtime.limits import LINK_BACKLOG_BYTES_MAX, MIB
+from tests import needs
+from tests.mesh.loopback import DOWN, UP, connected, until
+
+BURST = [b"message %02d" % number for number in range(20)]
+
+
+@pytest.fixture(params=[Mosquitto, EmbeddedBroker], ids=lambda kind: kind.name)
+def run(request, tmp_path):
+    async def play(scenario):
+        async with connected(tmp_path, request.param) as ends:
+            await scenario(*ends)
+
+    if request.param is Mosquitto:
+        needs.program("mosquitto")
+    return lambda scenario: asyncio.run(play(scenario))
+
+
+async def send_burst(home, relay):
+    relay.held = bytearray()
+    for payload in BURST:
+        home.mqtt.publish(DOWN, payload)
+    await until(lambda: BURST[-1] in relay.held)
+    relay.release_as_one_record()
+
+
+def test_burst_in_one_tls_record_is_all_handled_with_no_further_traffic(run):
+    async def scenario(home, relay, guest):
+        await send_burst(home, relay)
+        await until(lambda: guest.messages)
+        assert guest.messages == [(DOWN, payload) for payload in BURST]
+
+    run(scenario)
+
+
+def test_handler_that_fails_is_logged_and_holds_up_no_later_message(run, caplog):
+    async def scenario(home, relay, guest):
+        guest.fails_on = BURST[0]
+        await send_burst(home, relay)
+        await until(lambda: guest.messages)
+        assert guest.messages == [(DOWN, payload) for payload in BURST[1:]]
+
+    run(scenario)
+    assert "the handler failed" in caplog.text
+
+
+def test_messages_larger_than_the_sockets_buffers_arrive_whole_and_in_order(run):
+    async def scenario(home, relay, guest):
+        payloads = [bytes([number]) * 2 * MIB for number in range(3)]
+        for payload in payloads:
+            guest.mqtt.publish(UP, payload)
+        await until(lambda: len(home.messages) == 3)
+        assert [payload for _, payload in home.messages] == payloads
+
+    run(scenario)
+
+
+@pytest.mark.parametrize("unsent_mib", [0, 12])
+def test_dropped_connection_is_reported_once_and_its_will_is_sent(run, unsent_mib):
+    async def scenario(home, relay, guest):
+        for _ in range(unsent_mib):
+            guest.mqtt.publish(UP, bytes(MIB))
+        relay.cut()
+        await until(lambda: guest.closings and home.messages)
+        guest.mqtt.publish(UP, b"too late")
+        guest.mqtt.keep_alive()
+        guest.mqtt.close()
+        await asyncio.sleep(0.02)
+        assert (guest.closings, guest.mqtt.is_open) == (1, False)
+        assert home.messages == [(UP, b"will")]
+
+    run(scenario)
+
+
+def test_connection_that_takes_nothing_is_dropped_at_the_backlog_limit(run):
+    async def scenario(home, relay, guest):
+        sent_bytes = 0
+        while guest.mqtt.is_open:  # with no await, the relay never reads
+            guest.mqtt.publish(UP, bytes(MIB))
+            sent_bytes += MIB
+            assert sent_bytes < 3 * LINK_BACKLOG_BYTES_MAX
+        assert sent_bytes > LINK_BACKLOG_BYTES_MAX
+        assert guest.closings == 0  # never from inside `publish`
+        await until(lambda: guest.closings == 1)
+
+    run(scenario)
