@@ -11,7 +11,7 @@ NEW_PASSPHRASE_VARIABLE = "NEO_NEW_PASSPHRASE"
 
 
 def _prompt(text: str, variable: str) -> str:
-    if not sys.stdin.isatty():
+    if not (sys.stdin and sys.stdin.isatty()):
         raise BadInput(f"This needs a passphrase, and there is no terminal to ask at. Set {variable}.")
     return getpass(text)
 

@@ -21,11 +21,11 @@ def store_skill(blobs: BlobStore, path: Path, labels: Path | None, pixel_range: 
         raise BadInput(f"{shown(path)} is not a skill. Give a .tflite model or a .py file, then the inputs.")
     kind, bytes_max = _KINDS[path.suffix.lower()]
     _require_file(path, bytes_max)
-    if kind == "python" and (labels or pixel_range):
+    if kind == "python" and (labels or pixel_range is not None):
         raise BadInput("--labels and --pixel-range are for models. A Python skill gets each file's bytes.")
     if kind == "model":
         labels = labels or labels_beside(path)
-    black_and_white = _parse_range(pixel_range) if pixel_range else None
+    black_and_white = None if pixel_range is None else _parse_range(pixel_range)
     labels_cid = blobs.put(_read_labels(labels)) if labels else None
     with path.open("rb") as file:
         code = blobs.put_stream(file)
@@ -45,18 +45,18 @@ def _require_file(path: Path, bytes_max: int) -> None:
 def _read_labels(path: Path) -> bytes:
     _require_file(path, LABELS_BYTES_MAX)
     try:
-        lines = path.read_text("utf-8-sig").splitlines()
+        lines = path.read_text("utf-8-sig").rstrip().split("\n")
     except UnicodeDecodeError:
         raise BadInput(f"{shown(path)} is not UTF-8 text. Save it again as UTF-8.") from None
-    labels = [line.strip() for line in lines if line.strip()]
-    if not labels:
+    labels = [line.strip() for line in lines]  # blank ones stay: only the model can tell if they are classes
+    if not any(labels):
         raise BadInput(f"{shown(path)} has no labels. Put one on each line, or remove the file.")
     return "\n".join(labels).encode()
 
 
 def _parse_range(text: str) -> tuple[float, float]:
     try:
-        black, white = map(float, re.split(r"\.\.|[,:\s]+", text.strip()))
+        black, white = map(float, re.split(r"\s*(?:(?<!\.)\.\.(?!\.)|[,:])\s*|\s+", text.strip()))
         if math.isfinite(black - white) and black != white:
             return black, white
     except ValueError:

@@ -4,8 +4,9 @@ import base64
 import os
 import unicodedata
 from pathlib import Path
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from agent_neo.identity.keys import Key
 from agent_neo.runtime.durable import read_json, write_file, write_json
@@ -18,12 +19,18 @@ _SCRYPT_COST = 2**17  # 128 MiB with r = 8
 
 
 class _EncryptedKey(Struct):
+    """Checked as it is read, so that a damaged file is not taken for a wrong passphrase."""
+
     did: str
-    scrypt_cost: int
-    salt: bytes
-    nonce: bytes
-    ciphertext: bytes
-    tag: bytes
+    scrypt_cost: Annotated[int, Meta(ge=2, le=2**20)]
+    salt: Annotated[bytes, Meta(min_length=16, max_length=16)]
+    nonce: Annotated[bytes, Meta(min_length=12, max_length=12)]
+    ciphertext: Annotated[bytes, Meta(min_length=32, max_length=32)]
+    tag: Annotated[bytes, Meta(min_length=16, max_length=16)]
+
+    def __post_init__(self) -> None:
+        if self.scrypt_cost.bit_count() != 1:
+            raise ValueError("scrypt_cost is not a power of two")
 
 
 def save_key(path: Path, key: Key) -> None:

@@ -28,6 +28,17 @@ class Setting(Generic[T]):
     help: str
     one_node_only: bool = False
 
+    def checked(self, text: str) -> str:
+        """What a person typed, as it is to be stored."""
+        text = text.strip()
+        try:
+            if len(text) > 4096:
+                raise ValueError("at most 4096 characters")
+            self.parse(text)
+        except ValueError as expected:
+            raise BadInput(f"{self.name} cannot be {text[:80]!r}: it takes {expected}.") from None
+        return text
+
 
 def number(low: float, high: float) -> Callable[[str], float]:
     def parse(text: str) -> float:
@@ -119,13 +130,6 @@ class Settings:
 
     def change(self, setting: Setting[Any], target: Member, text: str | None) -> SettingChanged:
         """The record that gives `setting` a new value, once that is checked."""
-        if text is not None:
-            text = text.strip()
-            try:
-                if len(text) > 4096:
-                    raise ValueError("at most 4096 characters")
-                setting.parse(text)
-            except ValueError as expected:
-                raise BadInput(f"{setting.name} cannot be {text[:80]!r}: it takes {expected}.") from None
+        text = None if text is None else setting.checked(text)
         version, _, _ = self._latest.get((target.owner, target.did, setting.name), (0, None, None))
         return SettingChanged(target.did, setting.name, text, version + 1)

@@ -65,7 +65,11 @@ def proposal_id(ref: Ref) -> str:
 
 
 def propose(text: str) -> Proposed:
-    text = text.strip().encode(errors="replace").decode()
+    text = text.strip()
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise BadInput("The proposal is not UTF-8 text. Set the terminal to UTF-8, and try again.") from None
     if not 0 < len(text) <= PROPOSAL_CHARS_MAX:
         raise BadInput(f"A proposal takes 1 to {PROPOSAL_CHARS_MAX} characters, and this has {len(text)}.")
     return Proposed(text)

@@ -79,13 +79,27 @@ class Scheduler:
         while True:
             # Waking on multiples of the period makes chores share wake-ups, so the CPU sleeps longer.
             await asyncio.sleep(chore.period_s - self._clock.now_s() % chore.period_s)
-            if self.affords(chore.priority):
-                with self.contained(chore.name):
-                    if (work := chore.run()) is not None:
-                        await asyncio.wait_for(work, chore.deadline_s)
+            with self.contained(chore.name):
+                if self.affords(chore.priority) and (work := chore.run()) is not None:
+                    await _finish(work, chore.deadline_s)
 
     async def close(self) -> None:
         while self._tasks:
             for task in self._tasks:
                 task.cancel()
             await asyncio.wait(self._tasks)
+
+
+async def _finish(work: Awaitable[None], deadline_s: float | None) -> None:
+    try:
+        async with asyncio.timeout(deadline_s) as deadline:
+            await work
+    except TimeoutError:
+        if deadline.expired():
+            raise NeoError(f"it took longer than its {deadline_s:g} s.") from None
+        raise
+    except asyncio.CancelledError:
+        task = asyncio.current_task()
+        if task and not task.cancelling():  # nobody stopped the chore, so it must not end in silence
+            raise NeoError("what it waited for was cancelled.") from None
+        raise

@@ -79,12 +79,17 @@ def unset(name: str, node: NodeOption = None, fleet: FleetOption = None) -> None
 
 
 def _target(fleet: Fleet, node: str | None) -> Member:
-    return fleet.own_node(node) if node else fleet.owner
+    return fleet.owner if node is None else fleet.own_node(node)
+
+
+def _require_node(fleet: Fleet, name: str) -> None:
+    if fleet.member(name).role != "node":
+        raise BadInput(f"{name} is not a node, and only nodes can be dialled. `neoctl members` lists them.")
 
 
 def _change(fleet: Path | None, node: str | None, name: str, text: str | None) -> None:
     setting = find_setting(name, SETTINGS)
-    if setting.one_node_only and not node:
+    if setting.one_node_only and node is None:
         raise BadInput(f"Each node has its own {setting.name}. Add --node NAME.")
 
     async def work(session: Session) -> None:
@@ -92,7 +97,7 @@ def _change(fleet: Path | None, node: str | None, name: str, text: str | None) -
         change = settings.change(setting, target, text)
         if setting is PEERS:
             for peer in PEERS.parse(text or ""):
-                session.fleet.member(peer)  # a mistyped name would cut the node off
+                _require_node(session.fleet, peer)  # any other name would cut the node off
         await session.record(change)
         value = settings.lookup(setting, target)[0] or "empty"
         say(f"{setting.name} is now {value} for {target.name if node else 'all your nodes'}.")

@@ -4,13 +4,17 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
+from filelock import FileLock
 
 from agent_neo.identity.credentials import MEMBER_FILE
+from agent_neo.ledger.kinds import Role
 from agent_neo.ledger.settings import Setting
 from agent_neo.mesh.settings import ADDRESS
 from agent_neo.metabolism.settings import BOARD
+from agent_neo.runtime.durable import make_folder
 from agent_neo.runtime.errors import BadInput, NeoError
-from neoctl.fleet import open_fleet
+from neoctl.fleet import Fleet, open_fleet
+from neoctl.inputs import shown
 from neoctl.options import FleetOption, JsonOption, OfflineOption, fleet_folder
 from neoctl.passphrase import (
     NEW_PASSPHRASE_VARIABLE,
@@ -37,9 +41,15 @@ def init(
     if (folder / MEMBER_FILE).exists():
         raise NeoError(f"There is a fleet in {folder} already. Give --fleet DIR to make another.")
     enrolment.require_unused(folder)
-    key = enrolment.found_fleet(folder, name, new_passphrase(name, PASSPHRASE_VARIABLE))
+    passphrase = new_passphrase(name, PASSPHRASE_VARIABLE)
+    make_folder(folder)
+    try:
+        (folder / enrolment.OWNER_KEY).touch(0o600, exist_ok=False)
+    except FileExistsError:
+        raise NeoError(f"Another command has just made a fleet in {folder}. Use that one.") from None
+    key = enrolment.found_fleet(folder, name, passphrase)
     if as_json:
-        print_json({"name": name, "did": key.did, "folder": str(folder)})
+        print_json({"name": name, "did": key.did, "folder": shown(folder)})
     say(f"Made a fleet in {folder}. Keep a copy of that folder and its passphrase: nothing can replace them.")
     say("Next: `neoctl enroll NAME --address HOST` for each node.")
 
@@ -63,29 +73,44 @@ def enroll(
     """
     from neoctl import enrolment
 
-    if role != "node" and (address or board):
+    if role != "node" and (address, board) != (None, None):
         raise BadInput("--address and --board are for nodes only.")
     with open_fleet(fleet) as opened:
-        name = enrolment.checked_name(name, opened)
+        name = enrolment.checked_name(name)
         folder = out or opened.folder / f"{role}s" / name
-        enrolment.require_unused(folder)
+        _require_free(opened, name, role, folder)
         if role == "owner" and opened.me.owner != opened.credentials.founder:
             raise NeoError("Only the fleet's founder can enroll an owner.")
-        settings: dict[Setting[Any], str] = {BOARD: board} if board else {}
+        settings: dict[Setting[Any], str] = {} if board is None else {BOARD: board}
         if role == "node":
             settings[ADDRESS] = enrolment.trial_address(opened) if address is None else address
+        for setting, text in settings.items():
+            setting.checked(text)
         owner = enrolment.unlock(opened, existing_passphrase)
-        if role == "owner":
-            passphrase = new_passphrase(name, NEW_PASSPHRASE_VARIABLE)
-            key = enrolment.enroll_owner(opened, owner, name, folder, passphrase)
-        else:
-            key = enrolment.enroll_machine(opened, owner, role, name, folder, settings)
+        passphrase = new_passphrase(name, NEW_PASSPHRASE_VARIABLE) if role == "owner" else ""
+        with FileLock(opened.folder / "enrolment.lock", mode=0o600):
+            # Again, since another command may have taken the name or the folder while we asked.
+            opened.ledger.refresh()
+            _require_free(opened, name, role, folder)
+            if role == "owner":
+                key = enrolment.enroll_owner(opened, owner, name, folder, passphrase)
+            else:
+                key = enrolment.enroll_machine(opened, owner, role, name, folder, settings)
     if as_json:
-        print_json({"name": name, "role": role, "did": key.did, "folder": str(folder)})
+        print_json({"name": name, "role": role, "did": key.did, "folder": shown(folder)})
     use = "`neod run --state DIR`" if role == "node" else "`neoctl --fleet DIR`"
     say(f"Enrolled {name}. Move {folder} to its computer, and use it there with {use}.")
     if role == "node" and address is None:
         say(f"It listens on {settings[ADDRESS]}, so only this computer can dial it. On a Pi, give --address.")
+
+
+def _require_free(fleet: Fleet, name: str, role: Role, folder: Path) -> None:
+    from neoctl import enrolment
+
+    enrolment.checked_name(name, fleet)
+    if role == "owner":
+        enrolment.checked_name(enrolment.host_name(name), fleet)
+    enrolment.require_unused(folder)
 
 
 @app.command()
@@ -119,5 +144,5 @@ def members(as_json: JsonOption = False, offline: OfflineOption = False, fleet: 
         fields = ("name", "role", "owner", "revoked", "did")
         print_json({"members": [dict(zip(fields, row, strict=True)) for row in rows]})
     else:
-        shown = ((*row[:3], "revoked" if row[3] else "member", row[4]) for row in rows)
-        print_table(("NAME", "ROLE", "OWNER", "STANDING", "DID"), shown)
+        lines = ((*row[:3], "revoked" if row[3] else "member", row[4]) for row in rows)
+        print_table(("NAME", "ROLE", "OWNER", "STANDING", "DID"), lines)

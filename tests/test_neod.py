@@ -1,0 +1,56 @@
+import json
+import subprocess
+
+import pytest
+
+from tests.rig import BIN, Rig, environment, eventually
+
+
+def neod(*arguments, status):
+    done = subprocess.run(
+        [BIN / "neod", *arguments], env=environment(), capture_output=True, text=True, timeout=60
+    )
+    assert "Traceback" not in done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    with Rig(tmp_path_factory.mktemp("neod")) as rig:
+        rig.add("ridge", "exposed", "keyless", listens=False)
+        yield rig
+
+
+def test_second_daemon_is_refused_but_a_check_may_run_beside_the_first(fleet):
+    state = fleet.state("ridge")
+    fleet.start("ridge", wait=False)
+    eventually(lambda: "Starting ridge" in (state / "neod.log").read_text())
+    assert "already runs" in neod("run", "--state", state, status=1).stderr
+    assert int((state / "neod.pid").read_text()) == fleet.daemons["ridge"].pid
+
+    report = neod("check", "--state", state, status=0).stdout
+    assert [line.split()[:2] for line in report.splitlines()] == [
+        ["ok", part] for part in ("identity", "ledger", "board", "sandbox")
+    ]
+    fleet.stop("ridge")
+    assert not (state / "neod.pid").exists()
+
+
+def test_check_names_the_part_that_fails_and_the_cure(fleet):
+    (fleet.state("exposed") / "key.pem").chmod(0o644)
+    report = json.loads(neod("check", "--state", fleet.state("exposed"), "--json", status=1).stdout)
+    (failed,) = [check for check in report["checks"] if not check["ok"]]
+    assert failed["name"] == "identity"
+    assert "chmod 600" in failed["detail"]
+
+
+def test_node_without_its_key_says_so(fleet):
+    (fleet.state("keyless") / "key.pem").unlink()
+    assert "key.pem cannot be read" in neod("run", "--state", fleet.state("keyless"), status=1).stderr
+
+
+def test_folder_that_is_no_nodes_is_bad_usage(fleet):
+    assert "neoctl enroll" in neod("run", "--state", fleet.scratch / "typo", status=2).stderr
+    assert not (fleet.scratch / "typo").exists()
+    assert "a host's fleet folder" in neod("run", "--state", fleet.folder, status=2).stderr
