@@ -142,3 +142,13 @@ def test_log_that_a_revocation_leaves_out_is_void():
     history.write("ridge", Note("never collected"))
     history.write("ada", Revoked(did("ridge"), heads=()))
     assert history.fold(Notes()).texts == []
+
+
+def test_node_that_two_owners_enrolled_has_one_owner_whichever_arrives_first():
+    history = History()
+    history.enroll("ada", cleo="owner")
+    history.enroll("bob", pond="node")
+    history.enroll("cleo", pond="node")
+    *earlier, by_bob, by_cleo = history.batches
+    one, other = (history.membership([*earlier, *last]) for last in ([by_bob, by_cleo], [by_cleo, by_bob]))
+    assert one.members[did("pond")] == other.members[did("pond")]
