@@ -23,7 +23,7 @@ demo: venv
 test: venv
 	$(BIN)/pytest -m 'not slow' -n 3
 
-test-slow: venv
+test-slow: .venv/.bench-installed
 	$(BIN)/pytest -m slow
 
 lint: venv
