@@ -1,5 +1,6 @@
 """How a feature plugs in: it is given `Services`, and returns a `Feature`."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,8 @@ from agent_neo.mesh.mesh import Mesh
 from agent_neo.mesh.signal import Message, Peer
 from agent_neo.runtime.clock import Clock
 from agent_neo.runtime.scheduler import Chore, Scheduler
+
+RESTART_AFTER_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,17 @@ class Services:
             for chore in feature.chores:
                 self.scheduler.repeat(chore)
             if feature.start:
-                with self.scheduler.contained("Starting a feature"):
-                    feature.start()
+                self._start(feature.start)
+
+    def _start(self, start: Callable[[], None]) -> None:
+        async def again() -> None:
+            await asyncio.sleep(RESTART_AFTER_S)
+            self._start(start)
+
+        with self.scheduler.contained("Starting a feature"):
+            return start()
+        self.scheduler.spawn("Starting a feature", again())
+        return None
 
     def pinned(self) -> list[str]:
         return [cid for feature in self._features for cid in feature.pins()]

@@ -9,10 +9,10 @@ from filelock import FileLock, Timeout
 from agent_neo.identity.signed import Signed
 from agent_neo.jobs.book import Job, JobBook
 from agent_neo.jobs.coordinator import Coordination, Coordinator, Stall, explain
-from agent_neo.jobs.records import HandedOver, Submitted
+from agent_neo.jobs.records import HandedOver, Recalled, Submitted
 from agent_neo.jobs.reputation import EqualReputation
 from agent_neo.jobs.request import InputList, Request, job_id
-from agent_neo.jobs.signals import Cancel, HandOver, HandOverAnswer, Refusal
+from agent_neo.jobs.signals import HandOver, HandOverAnswer, Refusal
 from agent_neo.runtime.codec import decode
 from agent_neo.runtime.errors import NeoError, Unavailable
 from neoctl.options import by_prefix
@@ -117,10 +117,9 @@ class Dispatch:
         return explain(refusals, session.mesh.membership) or "no node is in reach"
 
     async def tend(self) -> dict[str, str]:
-        """Hands over each waiting job and passes on each cancellation. Returns why a job still waits."""
+        """Hands over each waiting job. Returns why a job still waits."""
         waiting = {}
         for job in list(self.book.jobs.values()):
-            self.pass_on_cancellation(job)
             if not job.is_over and not job.coordinators and job.signed.author == self.session.key.did:
                 with suppress(Busy), self.claim(job.id):
                     job = self.current(job)
@@ -128,10 +127,18 @@ class Dispatch:
                         waiting[job.id] = why
         return waiting
 
-    def pass_on_cancellation(self, job: Job) -> None:
-        if job.closed_because and job.waiting:
-            for node in job.coordinators - job.closings.keys():
-                self.session.mesh.send(node, Cancel(job.id, job.closed_because))
+    def why_stranded(self, job: Job) -> str | None:
+        mesh = self.session.mesh
+        if not job.coordinators or any(map(mesh.reaches, job.coordinators)):
+            return None
+        names = " and ".join(sorted(map(mesh.membership.name_of, job.coordinators)))
+        return f"{names} has the job, and is not in reach; `neoctl jobs resume {job.id}` runs it from here"
+
+    async def recall(self, job: Job) -> None:
+        """Tells the node that holds a job, now or when it returns, that this host has ended it."""
+        job = self.current(job)
+        if job.is_over and job.coordinators and not job.is_recalled:
+            await self.session.record(Recalled(job.id))
 
     def tidy(self) -> None:
         """Deletes the copies of inputs and skills that finished jobs no longer need."""

@@ -35,7 +35,9 @@ def checked_name(name: str, fleet: Fleet | None = None) -> str:
 
 def require_unused(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise NeoError(f"{folder} is not an empty folder, and keys are never overwritten. Choose another.")
+        raise NeoError(
+            f"{folder} is not an empty folder, and keys are never overwritten. Move it, or choose another."
+        )
 
 
 def host_name(owner: str) -> str:

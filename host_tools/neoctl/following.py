@@ -37,6 +37,7 @@ class Follower:
         except (asyncio.CancelledError, BrokenPipeError):
             if not self.job.is_over:
                 await dispatch.coordination.close(self.job, "the job was cancelled")
+                say(f"Cancelled job {self.job.id}, with {count_of(self.job.waiting, 'input')} not run.")
             raise
         status = self._conclude(self._why_stalled(stall) if stall else "")
         if stall and self.job.is_over and not stall.has_final_refusal:
@@ -60,7 +61,7 @@ class Follower:
                 self._show_new()
         if self.job.coordinators:
             names = " and ".join(sorted(map(self._membership.name_of, self.job.coordinators)))
-            why_waiting = f"{names} has the job{'' if is_in_hand() else ', and is not in reach'}"
+            why_waiting = self._dispatch.why_stranded(self.job) or f"{names} has the job"
         return self._conclude(why_waiting)
 
     @contextmanager
@@ -93,6 +94,8 @@ class Follower:
             return "every node in reach declines it for now"
         if only_on := self.job.request.only_on:
             return f"{self._membership.name_of(only_on)} is {self._dispatch.session.why_unreached(only_on)}"
+        if not self._dispatch.session.fleet.own_nodes():
+            return "a job runs only on its owner's nodes, and you have none yet (see `neoctl enroll`)"
         return "no node is in reach"
 
     def _conclude(self, why_waiting: str) -> int:

@@ -12,7 +12,7 @@ from agent_neo.runtime.codec import encode
 from agent_neo.runtime.errors import BadInput
 from agent_neo.runtime.limits import BLOCK_BYTES, INPUT_BYTES_MAX, JOB_INPUTS_MAX, LEASE_INPUTS_MAX, MIB
 
-MODEL_SUFFIXES = (".npy", ".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff")
+MODEL_SUFFIXES = (".npy", ".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff")
 _MSGPACK_HEADER_BYTES = 5
 
 
@@ -63,7 +63,8 @@ def find_inputs(given: Sequence[str], *, for_model: bool, own_files: Sequence[Pa
             ):
                 continue
             if is_folder and for_model and not path.lower().endswith(MODEL_SUFFIXES):
-                found.passed_over.append(shown(path))
+                if not path.lower().endswith((".tflite", "labels.txt")):
+                    found.passed_over.append(shown(path))
                 continue
             size, problem = size_problem(path, INPUT_BYTES_MAX)
             if problem:

@@ -1,5 +1,6 @@
 """The `neoctl` command."""
 
+import io
 import logging
 import sys
 from typing import Annotated
@@ -33,11 +34,13 @@ def neoctl(
 
 def main() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(prog_name="neoctl")
     except NeoError as error:
         say(str(error))
         sys.exit(error.exit_status)
     except OSError as error:
-        say(f"{error.filename or 'A file'} cannot be used: {error.strerror}.")
+        say(f"{error.filename or 'The output'} cannot be used: {error.strerror}.")
         sys.exit(1)

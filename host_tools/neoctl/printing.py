@@ -3,6 +3,7 @@
 import csv
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -30,7 +31,8 @@ def timestamp(time_ms: int) -> str:
 
 
 def say(sentence: str) -> None:
-    sys.stdout.flush()
+    with suppress(OSError):  # whatever is wrong with the output, the remark still goes out
+        sys.stdout.flush()
     print(plain(sentence), file=sys.stderr)
 
 

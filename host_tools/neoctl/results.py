@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Form = Literal["table", "json", "csv"]
 _CELL_CHARS = 72
+_ALIKE_ROWS_SHOWN = 10
 
 
 class Result(msgspec.Struct, gc=False):
@@ -78,7 +79,7 @@ class ResultSheet:
             if self._bar:
                 self._bar.stop()
             if self._rows:
-                print_table(("INPUT", "NODE", "RESULT"), sorted(self._rows, key=lambda row: row[0]))
+                print_table(("INPUT", "NODE", "RESULT"), _table_rows(self._rows))
 
     def add(self, results: list[Result]) -> None:
         succeeded = sum(result.ok for result in results)
@@ -98,6 +99,14 @@ class ResultSheet:
         ran = ", ".join(f"{node} ran {count:,}" for node, count in sorted(self.by_node.items()))
         totals = f"{count_of(self.succeeded, 'input')} succeeded and {self.failed:,} failed"
         return f"{totals}: {ran}." if ran else f"{totals}."
+
+
+def _table_rows(rows: list[tuple[str, str | None, str]]) -> list[tuple[str, str | None, str]]:
+    """What kept many inputs from running at all is said once."""
+    unrun = Counter(cell for _, node, cell in rows if node is None)
+    lumped = {cell: count for cell, count in unrun.items() if count > _ALIKE_ROWS_SHOWN}
+    single = sorted((row for row in rows if row[1] or row[2] not in lumped), key=lambda row: row[0])
+    return [*single, *((count_of(count, "input"), None, cell) for cell, count in lumped.items())]
 
 
 def _csv_row(result: Result) -> tuple[object, ...]:

@@ -9,6 +9,8 @@ from agent_neo.feature import Services
 from agent_neo.identity.keys import Key
 from agent_neo.ledger.kinds import Body
 from agent_neo.ledger.record import Ref
+from agent_neo.mesh import joining
+from agent_neo.mesh.joining import ANSWER_S
 from agent_neo.mesh.signal import Message, Peer
 from agent_neo.runtime.clock import SystemClock
 from neoctl.fleet import Fleet
@@ -16,10 +18,6 @@ from neoctl.printing import say
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Message)
-
-SEARCH_S = 30.0  # for the first node, when many addresses do not answer
-STRAGGLERS_S = 1.0  # for the others, once one has
-ANSWER_S = 10.0
 
 
 class Session(Services):
@@ -29,17 +27,13 @@ class Session(Services):
 
     async def connect(self) -> None:
         """Finds what nodes there are, and catches up with them."""
-        mesh = self.mesh
-        mesh.start()
-        await mesh.until(lambda: mesh.router.neighbours or not mesh.untried_nodes(), SEARCH_S)
-        await mesh.until(lambda: not mesh.untried_nodes(), STRAGGLERS_S)
+        self.mesh.start()
+        await joining.find_nodes(self.mesh)
         await self.catch_up()
         await self.deliver()  # what was recorded while no node was in reach
 
     async def catch_up(self) -> None:
-        mesh, catch_up = self.mesh, self.mesh.catch_up
-        await mesh.until(lambda: all(map(catch_up.has_answered, catch_up.partners)), ANSWER_S)
-        await mesh.until(lambda: not any(map(catch_up.is_behind, catch_up.partners)), None)
+        await joining.catch_up(self.mesh, None)
 
     async def record(self, body: Body, *, after: Sequence[Ref] = (), key: Key | None = None) -> Ref:
         """Appends a fleet record, and says so if no node could be given it."""

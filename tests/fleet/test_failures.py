@@ -96,7 +96,38 @@ def test_host_finishes_a_job_whose_coordinator_is_lost(rig):
     rig.kill(job["coordinator"])
 
     assert "is not in reach" in rig.ctl("jobs", "results", job["job"], status=1).stderr
-    assert_one_right_result_each(json_lines(rig.ctl("jobs", "resume", job["job"], "--json").stdout), 1000)
+    assert "neoctl jobs resume" in only_job(rig)["reason"]
+    shown = json_lines(rig.ctl("jobs", "resume", job["job"], "--json").stdout)
+    assert_one_right_result_each(shown, 1000)
+
+    assert_it_does_no_more_on_its_return(rig, job["coordinator"])
+    later = json_lines(rig.ctl("jobs", "results", job["job"], "--json").stdout)
+    assert sorted(later, key=str) == sorted(shown, key=str)
+
+
+def test_cancellation_reaches_a_coordinator_that_was_off(rig):
+    rig.add("a", "b")
+    rig.start("a", "b")
+    job = rig.json("run", rig.skill(SLOW_DOUBLE), numbers(rig, 3000), "--detach")
+    rig.kill(job["coordinator"])
+
+    rig.ctl("jobs", "cancel", job["job"])
+
+    assert_it_does_no_more_on_its_return(rig, job["coordinator"])
+    assert rig.json("jobs")["jobs"][0]["state"] == "stopped"
+
+
+def assert_it_does_no_more_on_its_return(rig, coordinator):
+    def results():
+        return [
+            record for record in rig.records(coordinator, "job.results") if record["author"] == coordinator
+        ]
+
+    before = results()
+    rig.start(coordinator)
+    eventually(lambda: rig.records(coordinator, "job.recalled"))
+    rig.run(rig.skill(SLOW_DOUBLE), rig.scratch / "inputs" / "1", "--on", coordinator)
+    assert results() == before
 
 
 def test_job_of_a_killed_host_goes_on_from_where_it_stopped(rig):
@@ -121,13 +152,13 @@ def test_ctrl_c_and_cancel_stop_a_job_for_good(rig):
     command = rig.ctl_in_background("run", skill, folder, "--json")
     read_until(command, bool)
     command.send_signal(signal.SIGINT)
-    assert "Traceback" not in command.communicate()[1]
+    assert command.communicate()[1].startswith("Cancelled job")
     assert only_job(rig)["state"] == "stopped"
 
     job = rig.json("run", skill, folder, "--detach")["job"]
     rig.ctl("jobs", "cancel", job)
 
-    assert [record["body"]["job"] for record in rig.records("a", "job.closed")] == [job]
+    assert [record["body"]["job"] for record in rig.records("a", "job.recalled")] == [job]
     results = json_lines(rig.ctl("jobs", "results", job, "--json", status=1).stdout)
     assert len(results) == 5000 and "cancelled" in results[-1]["error"]
 

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import count, permutations
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ from agent_neo.identity.keys import Key
 from agent_neo.identity.signed import Signed
 from agent_neo.jobs.book import JobBook, Progress, ResultReader
 from agent_neo.jobs.receipt import issue_receipt
-from agent_neo.jobs.records import Accepted, Adopted, Closed, HandedOver, Submitted
+from agent_neo.jobs.records import Accepted, Adopted, Closed, HandedOver, Recalled, Submitted
 from agent_neo.jobs.request import Request, job_id
 from agent_neo.jobs.skill import Limits, Outcome, Skill, Usage
 from agent_neo.ledger.folding import Entry
@@ -20,7 +21,7 @@ from agent_neo.runtime.codec import encode
 HOST, NODE, OTHER = (Key(bytes([number]) * 32) for number in range(3))
 REQUEST = Signed.by(HOST, "job request", Request(b"", Skill("python", "s.py", "", 1), Limits(), "", 6, 6))
 JOB = job_id(REQUEST)
-WAITING, ELSEWHERE, FAILED, SUCCEEDED = Progress
+WAITING, ELSEWHERE, FAILED, SUCCEEDED, FAILED_AT_HOST, SUCCEEDED_AT_HOST = Progress
 _seqs = count(1)
 
 
@@ -63,9 +64,9 @@ ENDINGS = [entry(by, Closed(JOB, why)) for by, why in [(HOST, "b"), (HOST, "a"),
 HISTORY = [SUBMITTED, ADOPTED, entry(HOST, HandedOver(JOB, OTHER.did)), *RESULTS, *ENDINGS]
 
 
-def test_better_of_two_results_stands_and_a_late_one_does_not_count():
+def test_result_that_a_host_has_shown_stands_and_a_late_one_does_not_count():
     job = folded([SUBMITTED, ADOPTED, *RESULTS]).jobs[JOB]
-    assert list(job.progress) == [SUCCEEDED, SUCCEEDED, FAILED, SUCCEEDED, ELSEWHERE, WAITING]
+    assert list(job.progress) == [SUCCEEDED_AT_HOST, *[FAILED_AT_HOST] * 2, SUCCEEDED, ELSEWHERE, WAITING]
     assert (job.waiting, job.is_over, job.done_ranges()) == (1, False, [(0, 5)])
 
 
@@ -89,7 +90,7 @@ def test_reset_forgets_records_that_came_before_their_job():
 def test_duplicate_results_from_two_coordinators_give_the_same_one_in_every_order():
     readings = [read(reader_of(RESULTS), folded([SUBMITTED, *order])) for order in permutations(RESULTS)]
     assert all(reading == readings[0] for reading in readings)
-    assert sorted(readings[0])[1:] == [(1, "node"), (2, None), (3, "node")]
+    assert sorted(readings[0]) == [(0, "host"), (1, None), (2, None), (3, "node")]
 
 
 @pytest.mark.parametrize("order", list(permutations(RESULTS)))
@@ -116,3 +117,10 @@ def test_ranges_beyond_the_job_do_not_change_its_size():
 def test_node_follows_only_its_own_records():
     assert folded(HISTORY, only_by=OTHER.did).jobs == {}
     assert folded(HISTORY, only_by=NODE.did).jobs[JOB].closed_because == "c"
+
+
+def test_only_its_own_owner_recalls_a_job_from_a_node():
+    recall = entry(HOST, Recalled(JOB))
+    foreign = replace(recall, author=replace(recall.author, owner="another"))
+    assert folded([recall, ADOPTED], only_by=NODE.did).jobs[JOB].is_over
+    assert not folded([ADOPTED, foreign], only_by=NODE.did).jobs[JOB].is_over

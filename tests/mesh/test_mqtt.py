@@ -50,6 +50,18 @@ def test_handler_that_fails_is_logged_and_holds_up_no_later_message(run, caplog)
     assert "the handler failed" in caplog.text
 
 
+def test_no_message_is_lost_while_subscriptions_change(run):
+    async def scenario(home, relay, guest):
+        payloads = [b"%d" % number for number in range(300)]
+        for payload in payloads:
+            home.mqtt.publish(DOWN, payload)
+            guest.mqtt._paho.subscribe(DOWN + payload.decode())
+        await until(lambda: len(guest.messages) == len(payloads))
+        assert [payload for _, payload in guest.messages] == payloads
+
+    run(scenario)
+
+
 def test_messages_larger_than_the_sockets_buffers_arrive_whole_and_in_order(run):
     async def scenario(home, relay, guest):
         payloads = [bytes([number]) * 2 * MIB for number in range(3)]

@@ -7,7 +7,8 @@ from agent_neo.feature import Feature, Services
 from agent_neo.jobs.coordinator import Coordination
 from agent_neo.jobs.records import Adopted
 from agent_neo.jobs.request import PackList, job_id, open_request
-from agent_neo.jobs.signals import Cancel, HandOver, HandOverAnswer, Refusal
+from agent_neo.jobs.signals import HandOver, HandOverAnswer, Refusal
+from agent_neo.mesh import joining
 from agent_neo.mesh.signal import Peer, did_of_peer
 from agent_neo.metabolism.metabolism import Metabolism
 from agent_neo.runtime.codec import decode
@@ -25,12 +26,13 @@ class Adoption:
         self._metabolism = metabolism
         self._running: dict[str, asyncio.Task[None]] = {}
         self._blobs: dict[str, list[str]] = {}  # of the jobs that are arriving or unfinished
+        self._is_informed = False
 
     def feature(self) -> Feature:
         return Feature(
-            signals={HandOver: self._on_hand_over, Cancel: self._on_cancel},
+            signals={HandOver: self._on_hand_over},
             chores=[Chore("adopted jobs", 30.0, self._resume)],
-            start=self._resume,
+            start=self._start,
             pins=lambda: [cid for cids in self._blobs.values() for cid in cids],
         )
 
@@ -67,14 +69,19 @@ class Adoption:
         log.info("Took over job %s from %s", job, self._services.mesh.membership.name_of(did_of_peer(host)))
         return None
 
-    def _on_cancel(self, host: Peer, cancel: Cancel) -> None:
-        job = self._coordination.book.jobs.get(cancel.job)
-        if job and not job.is_over:
-            self._services.scheduler.spawn("Cancelling a job", self._coordination.close(job, cancel.reason))
+    def _start(self) -> None:
+        async def resume_when_informed() -> None:
+            """A host may have cancelled or finished our jobs while we were off."""
+            await joining.find_nodes(self._services.mesh)
+            await joining.catch_up(self._services.mesh, joining.ANSWER_S)
+            self._is_informed = True
+            self._resume()
+
+        self._services.scheduler.spawn("Resuming jobs", resume_when_informed())
 
     def _resume(self) -> None:
         for job in self._coordination.book.jobs.values():
-            if job.id not in self._running and not job.is_over:
+            if self._is_informed and job.id not in self._running and not job.is_over:
                 self._running[job.id] = self._services.scheduler.spawn(f"Job {job.id}", self._run(job.id))
 
     async def _run(self, name: str) -> None:

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from agent_neo.identity.signed import Signed
 from agent_neo.jobs.receipt import Receipt
-from agent_neo.jobs.records import Accepted, Adopted, Closed, HandedOver, Submitted
+from agent_neo.jobs.records import Accepted, Adopted, Closed, HandedOver, Recalled, Submitted
 from agent_neo.jobs.request import Request, job_id, open_request
 from agent_neo.jobs.skill import Outcome
 from agent_neo.ledger.folding import Entry
@@ -19,12 +19,17 @@ from agent_neo.runtime.codec import decode
 
 
 class Progress(IntEnum):
-    """Of one input. If two coordinators each took a result for it, the higher stands."""
+    """Of one input. If two coordinators each took a result for it, the higher stands.
+
+    A host's outranks a node's, because the host has shown it to someone.
+    """
 
     WAITING = 0
     ELSEWHERE = 1  # it has a result in a journal that is not held here
     FAILED = 2
     SUCCEEDED = 3
+    FAILED_AT_HOST = 4
+    SUCCEEDED_AT_HOST = 5
 
 
 @dataclass
@@ -32,15 +37,27 @@ class Job:
     id: str
     signed: Signed
     request: Request
+    owner: str
     progress: bytearray
     origins: dict[Ref, int] = field(default_factory=dict)  # the records that name it, and their times
-    results: set[Ref] = field(default_factory=set)
+    results: dict[Ref, bool] = field(default_factory=dict)  # and whether a host took them
     coordinators: set[str] = field(default_factory=set)  # the nodes that took it over
     closings: dict[str, str] = field(default_factory=dict)  # the reason, by author
+    is_recalled: bool = False
 
     @property
     def closed_because(self) -> str | None:
-        return self.closings[min(self.closings)] if self.closings else None
+        if self.closings:
+            return self.closings[min(self.closings)]
+        return "a host has ended the job" if self.is_recalled and self.waiting else None
+
+    @property
+    def succeeded(self) -> int:
+        return self.progress.count(Progress.SUCCEEDED) + self.progress.count(Progress.SUCCEEDED_AT_HOST)
+
+    @property
+    def failed(self) -> int:
+        return self.progress.count(Progress.FAILED) + self.progress.count(Progress.FAILED_AT_HOST)
 
     @property
     def waiting(self) -> int:
@@ -49,7 +66,7 @@ class Job:
 
     @property
     def is_over(self) -> bool:
-        return bool(self.closings) or Progress.WAITING not in self.progress
+        return bool(self.closings) or self.is_recalled or Progress.WAITING not in self.progress
 
     @property
     def submitted_ms(self) -> int:
@@ -63,11 +80,11 @@ class Job:
         return [run.span() for run in re.finditer(b"[^\0]+", self.progress)]
 
 
-_JobEntry = Entry[Submitted | Adopted | HandedOver | Accepted | Closed]
+_JobEntry = Entry[Submitted | Adopted | HandedOver | Accepted | Closed | Recalled]
 
 
 class JobBook:
-    kinds = (Submitted, Adopted, HandedOver, Accepted, Closed)
+    kinds = (Submitted, Adopted, HandedOver, Accepted, Closed, Recalled)
 
     def __init__(self, only_by: str | None = None) -> None:
         """A node passes its own DID, since it need not follow the journals that it merely keeps."""
@@ -80,11 +97,11 @@ class JobBook:
         self._early: dict[str, list[_JobEntry]] = {}
 
     def apply(self, entry: _JobEntry) -> None:
-        if self._only_by not in (None, entry.author.did):
+        if self._only_by not in (None, entry.author.did) and entry.body.stream == "journal":
             return
         match body := entry.body:
             case Submitted() | Adopted():
-                job = self._job_of(body.request)
+                job = self._job_of(body.request, entry.author.owner)
                 job.origins[entry.ref] = entry.time_ms
                 if isinstance(body, Adopted):
                     job.coordinators.add(entry.author.did)
@@ -92,10 +109,12 @@ class JobBook:
                         job.progress[start:end] = job.progress[start:end].replace(b"\0", b"\1")
                 for early in self._early.pop(job.id, ()):
                     self.apply(early)
-            case HandedOver() | Closed() if body.job not in self.jobs:
+            case HandedOver() | Closed() | Recalled() if body.job not in self.jobs:
                 self._early.setdefault(body.job, []).append(entry)
             case HandedOver():
                 self.jobs[body.job].coordinators.add(body.node)
+            case Recalled():
+                self.jobs[body.job].is_recalled |= entry.author.owner == self.jobs[body.job].owner
             case Closed():
                 closings, author = self.jobs[body.job].closings, entry.author.did
                 closings[author] = min(body.reason, closings.get(author, body.reason))
@@ -106,22 +125,24 @@ class JobBook:
                     self._early.setdefault(receipt.job, []).append(slim)
                     return
                 job = self.jobs[receipt.job]
-                job.results.add(entry.ref)
-                for _, index, progress in _accepted(body, receipt):
+                job.results[entry.ref] = at_host = entry.author.role == "host"
+                for _, index, progress in _accepted(body, receipt, at_host):
                     if progress > job.progress[index]:
                         job.progress[index] = progress
 
-    def _job_of(self, signed: Signed) -> Job:
+    def _job_of(self, signed: Signed, owner: str) -> Job:
         name = job_id(signed)
         if name not in self.jobs:
             request = open_request(signed)
-            self.jobs[name] = Job(name, signed, request, bytearray(request.count))
+            self.jobs[name] = Job(name, signed, request, owner, bytearray(request.count))
         return self.jobs[name]
 
 
-def _accepted(body: Accepted, receipt: Receipt) -> Iterator[tuple[int, int, Progress]]:
+def _accepted(body: Accepted, receipt: Receipt, at_host: bool) -> Iterator[tuple[int, int, Progress]]:
     """For each result that the coordinator took: its place in the receipt, in the job, and how it went."""
-    late, failed, bad, good = set(body.late), set(receipt.failed), Progress.FAILED, Progress.SUCCEEDED
+    late, failed = set(body.late), set(receipt.failed)
+    bad = Progress.FAILED_AT_HOST if at_host else Progress.FAILED
+    good = Progress.SUCCEEDED_AT_HOST if at_host else Progress.SUCCEEDED
     for position, index in enumerate(receipt.inputs):
         if index not in late:
             yield position, index, bad if index in failed else good
@@ -140,12 +161,12 @@ class ResultReader:
 
     def new(self, job: Job) -> Iterator[tuple[str, list[tuple[int, Outcome]]]]:
         """For each new receipt, its worker and its outcomes by input."""
-        for ref in sorted(job.results - self._read):
+        for ref in sorted(job.results.keys() - self._read):
             self._read.add(ref)
             body = decode(self._ledger.record(ref).body, Accepted)
             outcomes = decode(body.outcomes, list[Outcome])
-            fresh = []
-            for position, index, progress in _accepted(body, decode(body.receipt.payload, Receipt)):
+            receipt, fresh = decode(body.receipt.payload, Receipt), []
+            for position, index, progress in _accepted(body, receipt, job.results[ref]):
                 if progress == job.progress[index] and not self.given[index]:
                     self.given[index] = True
                     fresh.append((index, outcomes[position]))

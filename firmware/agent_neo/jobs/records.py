@@ -1,4 +1,4 @@
-"""The record kinds of jobs. All are journal records, and so stay with one owner."""
+"""The record kinds of jobs. Those that say anything of the work are in journals, and stay with one owner."""
 
 from typing import Any
 
@@ -105,3 +105,13 @@ class Closed(Body, frozen=True):
 
     job: str
     reason: str
+
+
+class Recalled(Body, frozen=True):
+    """The job is over, so the node that holds it can stop. In the fleet log, to reach one that is off."""
+
+    kind = "job.recalled"
+    stream = "fleet"
+    authors = ("host",)
+
+    job: str

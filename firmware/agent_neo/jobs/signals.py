@@ -90,12 +90,3 @@ class HandOverAnswer(Message, frozen=True):
 
     job: str
     refusal: Refusal | None
-
-
-class Cancel(Message, frozen=True):
-    """Asks the node that coordinates a job to close it."""
-
-    kind = "job.cancel"
-
-    job: str
-    reason: str

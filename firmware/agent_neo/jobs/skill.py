@@ -1,8 +1,8 @@
 """What goes into the sandbox and what comes out. Hosts import this too, so it needs no numpy."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 SkillKind = Literal["model", "python"]
 
@@ -14,7 +14,7 @@ class Skill(Struct, frozen=True, omit_defaults=True):
     kind: SkillKind
     name: str  # the file's name, for messages only
     code: str  # CID of the model or module
-    code_bytes: int
+    code_bytes: Annotated[int, Meta(ge=0)]
     labels: str | None = None  # CID of UTF-8 text, one label a line
     pixel_range: tuple[float, float] | None = None  # what black and white stand for
 

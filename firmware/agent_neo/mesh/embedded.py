@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from amqtt.adapters import StreamReaderAdapter, StreamWriterAdapter
 from amqtt.broker import Broker
 from amqtt.contexts import Action, BrokerConfig, ListenerConfig, ListenerType
-from amqtt.plugins.base import BaseAuthPlugin, BaseTopicPlugin
+from amqtt.plugins.base import BaseAuthPlugin
 from amqtt.session import Session
 
 from agent_neo.identity.credentials import Credentials, peer_did
@@ -21,7 +21,7 @@ from agent_neo.runtime.limits import FRAME_BYTES_MAX, LINK_BACKLOG_BYTES_MAX, LI
 _HANDSHAKE_TIMEOUT_S = 10.0
 
 
-class Access(BaseAuthPlugin, BaseTopicPlugin):
+class Access(BaseAuthPlugin):
     """amqtt loads this by name."""
 
     @dataclass
@@ -32,16 +32,19 @@ class Access(BaseAuthPlugin, BaseTopicPlugin):
         assert session.ssl_object
         session.username = peer_did(session.ssl_object)
         # amqtt publishes a will without asking, and resumes a kept session for anyone who knows its id.
-        will_allowed = not session.will_flag or self._allows(session, session.will_topic, writing=True)
+        will_allowed = not session.will_flag or topics.may_use(
+            session.will_topic or "", did=session.username, node=self.config.node, writing=True
+        )
         return bool(session.clean_session) and will_allowed and not session.will_retain
 
-    async def topic_filtering(
-        self, *, session: Session | None = None, topic: str | None = None, action: Action | None = None
-    ) -> bool:
-        return session is not None and self._allows(session, topic, writing=action == Action.PUBLISH)
 
-    def _allows(self, session: Session, topic: str | None, *, writing: bool) -> bool:
-        return topics.may_use(topic or "", did=session.username or "", node=self.config.node, writing=writing)
+class _GuardedBroker(Broker):
+    node: str
+
+    async def _topic_filtering(self, session: Session, topic: str, action: Action) -> bool:
+        """Not a plugin: amqtt would await that amid its subscriptions, and lose a message if they change."""
+        did, writing = session.username or "", action == Action.PUBLISH
+        return topics.may_use(topic, did=did, node=self.node, writing=writing)
 
 
 class _BoundedReader(StreamReaderAdapter):
@@ -72,7 +75,8 @@ class EmbeddedBroker:
         self._server: asyncio.Server | None = None
         listeners = {"default": ListenerConfig(type=ListenerType.EXTERNAL)}
         plugins = {f"{__name__}.{Access.__name__}": {"node": credentials.key.did}}
-        self._broker = Broker(BrokerConfig(listeners=listeners, plugins=plugins))
+        self._broker = _GuardedBroker(BrokerConfig(listeners=listeners, plugins=plugins))
+        self._broker.node = credentials.key.did
 
     async def start(self, host: str, port: int, revoked: list[str]) -> None:
         self._revoked = revoked

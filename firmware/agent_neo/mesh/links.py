@@ -73,9 +73,16 @@ class Links:
                 raise
 
     async def dial(self, node: str, address: Address) -> None:
+        connection = None
         try:
             async with asyncio.timeout(DIAL_TIMEOUT_S):
-                await self._greet(node, await connect_tls(self._tls, address, node))
+                connection = await connect_tls(self._tls, address, node)
+                await self._greet(node, connection)
+        except TimeoutError:
+            silence = (
+                "only its broker answers, so it is frozen or has revoked us" if connection else "no answer"
+            )
+            raise Unavailable(f"{address}: {silence}") from None
         except OSError as error:
             raise Unavailable(f"{address}: {_cause(error)}") from None
 
@@ -183,8 +190,6 @@ class Links:
 
 
 def _cause(error: OSError) -> str:
-    if isinstance(error, TimeoutError):
-        return "no answer"
     if isinstance(error, ConnectionRefusedError):
         return "nothing listens there"
     if isinstance(error, ssl.SSLCertVerificationError):

@@ -78,10 +78,10 @@ class Mesh:
         self.on(Want, self.transfer.on_want)
         self.on(Block, self.transfer.on_block)
         ledger.listeners.append(self._ledger_grew)
+        self._read_addresses()
 
     def start(self) -> None:
         self._is_open = True
-        self._read_addresses()
         self._review()
         self._scheduler.repeat(Chore("mesh", 1.0, self._tick))
 

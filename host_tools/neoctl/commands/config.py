@@ -39,6 +39,8 @@ def list_settings(
         )
     else:
         print_table(("SETTING", "VALUE", "SOURCE", "MEANING"), rows)
+        if node is None:
+            say("A node may have values of its own. `neoctl config list --node NAME` shows them.")
 
 
 default_to_list(app, list_settings)

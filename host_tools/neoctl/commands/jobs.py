@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_neo.jobs.book import Job, Progress
+from agent_neo.jobs.book import Job
 from agent_neo.runtime.errors import NeoError
 from neoctl.dispatch import Dispatch
 from neoctl.fleet import open_fleet
@@ -12,7 +12,7 @@ from neoctl.following import Follower
 from neoctl.options import CsvOption, FleetOption, JsonOption, OfflineOption, default_to_list
 from neoctl.printing import print_json, print_table, say, timestamp
 from neoctl.results import choose_form
-from neoctl.session import ANSWER_S, Session, in_session
+from neoctl.session import Session, in_session
 
 app = typer.Typer(help="List jobs, send on those that wait, and fetch results.")
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job's id, or the start of it.")]
@@ -87,7 +87,11 @@ def resume(
         dispatch = Dispatch(session)
         job = dispatch.find(name)
         with dispatch.claim(job.id):
-            return await Follower(dispatch, job, await dispatch.inputs_of(job), form).coordinate()
+            follower = Follower(dispatch, job, await dispatch.inputs_of(job), form)
+            try:
+                return await follower.coordinate()
+            finally:
+                await dispatch.recall(job)
 
     with open_fleet(fleet) as opened:
         raise typer.Exit(in_session(opened, work, journals=True))
@@ -103,16 +107,11 @@ def cancel(name: JobArgument, fleet: FleetOption = None) -> None:
         if job.is_over:
             raise NeoError(f"Job {job.id} is over already.")
         await dispatch.coordination.close(job, "the job was cancelled")
-        dispatch.pass_on_cancellation(job)
-
-        def untold() -> set[str]:
-            now = dispatch.current(job)
-            return now.coordinators - now.closings.keys() if now.waiting else set()
-
-        await session.mesh.until(lambda: not any(map(session.mesh.reaches, untold())), ANSWER_S)
+        await dispatch.recall(job)
         say(f"Cancelled job {job.id}.")
-        for node in untold():
-            say(f"{session.mesh.membership.name_of(node)} goes on with it until `neoctl jobs` can reach it.")
+        for node in job.coordinators:
+            if not session.mesh.reaches(node):
+                say(f"{session.mesh.membership.name_of(node)} stops when this reaches it.")
 
     with open_fleet(fleet) as opened:
         in_session(opened, work, journals=True)
@@ -123,6 +122,7 @@ def _describe(dispatch: Dispatch, job: Job, why_waiting: str | None) -> dict[str
         state = "stopped" if job.waiting else "done"
     else:
         state = "running" if job.coordinators or dispatch.is_claimed(job) else "waiting"
+        why_waiting = why_waiting or dispatch.why_stranded(job)
     name_of = dispatch.session.mesh.membership.name_of
     return {
         "id": job.id,
@@ -130,8 +130,8 @@ def _describe(dispatch: Dispatch, job: Job, why_waiting: str | None) -> dict[str
         "skill": job.request.skill.name,
         "state": state,
         "inputs": job.request.count,
-        "succeeded": job.progress.count(Progress.SUCCEEDED),
-        "failed": job.progress.count(Progress.FAILED),
+        "succeeded": job.succeeded,
+        "failed": job.failed,
         "coordinator": name_of(min(job.coordinators, default=job.signed.author)),
         "reason": job.closed_because if state == "stopped" else why_waiting,
     }

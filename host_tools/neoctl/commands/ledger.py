@@ -11,10 +11,12 @@ import msgspec
 import typer
 
 from agent_neo.catalogue import KINDS
+from agent_neo.identity.credentials import MEMBER_FILE
 from agent_neo.ledger.ledger import Ledger
 from agent_neo.ledger.record import LogId, Record, Ref
 from agent_neo.ledger.verify import verify_ledger
 from agent_neo.runtime.clock import SystemClock
+from agent_neo.runtime.errors import BadInput
 from neoctl.fleet import load_credentials, open_fleet
 from neoctl.options import CsvOption, FleetOption, JsonOption, OfflineOption, fleet_folder, pass_fleet_down
 from neoctl.printing import count_of, print_csv, print_json, print_table, say, timestamp
@@ -109,6 +111,8 @@ def export(
 
 @contextmanager
 def _read_only(folder: Path) -> Iterator[Ledger]:
+    if not (folder / MEMBER_FILE).is_file():
+        raise BadInput(f"{folder} is neither a fleet's folder nor a node's. Check --fleet or --state.")
     with closing(Ledger(folder, load_credentials(folder).founder, SystemClock(), writable=False)) as opened:
         opened.table.add(KINDS)
         yield opened

@@ -7,11 +7,12 @@ import typer
 
 from agent_neo.ledger.settings import PAUSED
 from agent_neo.logs import LogLines, LogsWanted
+from agent_neo.mesh.joining import ANSWER_S
 from agent_neo.runtime.errors import NeoError
 from neoctl.fleet import open_fleet
 from neoctl.options import FleetOption, JsonOption
 from neoctl.printing import plain, print_json, say
-from neoctl.session import ANSWER_S, Session, in_session
+from neoctl.session import Session, in_session
 from neoctl.status import NodeStatus, fleet_status, print_status, status_of
 
 app = typer.Typer()

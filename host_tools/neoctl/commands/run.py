@@ -50,7 +50,7 @@ def run(
     if tier.lower() != "micro":
         raise BadInput(f"This release has no tier {tier!r}. Its only tier is micro.")
     with open_fleet(fleet) as opened:
-        only_on = opened.own_node(on).did if on else None
+        only_on = None if on is None else opened.own_node(on).did
         order = Order(skill, inputs, Limits(cpu_seconds, memory_mb), only_on, labels, pixel_range, force)
         request, listed = prepare(opened, order)
         if not request.count:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
+from agent_neo.jobs.sandbox.pool import LoadError
 from tests.jobs.sandbox.programs import model, raw, real_model, sample, saved, tflite
 
 
@@ -89,6 +90,12 @@ def test_sixteen_bit_grey_is_scaled_not_clipped(run):
 def test_pixel_range_says_what_black_and_white_stand_for(run, dtype, quantization, pixel_range, expected):
     program = model(tflite([1, 2, 3], dtype, quantization), pixel_range=pixel_range)
     assert raw(*run(program, saved(row(0, 51, 255)))) == pytest.approx(expected * 2)
+
+
+@pytest.mark.parametrize("pixel_range", [(0, 255), (-1, 1), (255, 0)])
+def test_pixel_range_that_the_model_would_clip_is_refused(run, pixel_range):
+    with pytest.raises(LoadError, match="runs from 0 to 1, so most of --pixel-range"):
+        run(model(tflite([1, 2, 3], "int8", (1 / 255, -128)), pixel_range=pixel_range), saved(row(0, 1, 2)))
 
 
 def test_twelve_megapixel_photo_fits_in_little_memory(run):

@@ -15,6 +15,7 @@ from agent_neo.runtime.limits import IMAGE_PIXELS_MAX
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by number of channels
 _OVERSAMPLING = 3  # coarse shrinking stops at this multiple of the final size, so it does not show
+_UNCLIPPED_SHARE_MIN = 0.55  # -1 to 1 for a model of 0 to 1 keeps half
 
 # Pillow imports its decoders on first use, when a child can no longer read them.
 Image.preinit()
@@ -34,6 +35,8 @@ class ImageReader:
     def __init__(self, port: Port, pixel_range: tuple[float, float] | None) -> None:
         self._port = port
         self._layout = _layout_of(port.shape) if port.is_fixed else None
+        if pixel_range:
+            _check_pixel_range(port, pixel_range)
         self._black, self._white = pixel_range or default_pixel_range(port)
         self._by_level = self._from_brightness(np.arange(256) / 255)
 
@@ -98,6 +101,16 @@ def default_pixel_range(port: Port) -> tuple[float, float]:
         if low == 0 and 0.5 * white < high < 0.98 * white:  # calibrated on images with no pure white
             return 0.0, white
     return low, high
+
+
+def _check_pixel_range(port: Port, pixel_range: tuple[float, float]) -> None:
+    """A model gives confident answers about images that were clipped to nothing."""
+    if port.dtype.kind in "iu":
+        bounds, (darker, lighter) = np.iinfo(port.dtype), sorted(pixel_range)
+        low, high = port.to_real(bounds.min), port.to_real(bounds.max)
+        if min(high, lighter) - max(low, darker) < _UNCLIPPED_SHARE_MIN * (lighter - darker):
+            cause = f"Its input runs from {low:.3g} to {high:.3g}, so most of --pixel-range would be clipped."
+            raise Failure("crashed", f"{cause} Leave that option out.")
 
 
 def _layout_of(shape: tuple[int, ...]) -> _Layout | None:

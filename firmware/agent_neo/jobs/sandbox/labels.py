@@ -50,4 +50,4 @@ class Labels:
 
 
 def _misfit(cause: str) -> Failure:
-    return Failure("bad_output", f"{cause} Correct or remove labels.txt.")
+    return Failure("bad_output", f"{cause} Correct the labels file, or run without one.")

@@ -1,0 +1,18 @@
+"""The first moments on the mesh: finding the nodes in reach, and hearing what happened meanwhile."""
+
+from agent_neo.mesh.mesh import Mesh
+
+SEARCH_S = 30.0  # for the first node, when many addresses do not answer
+STRAGGLERS_S = 1.0  # for the others, once one has
+ANSWER_S = 10.0
+
+
+async def find_nodes(mesh: Mesh) -> None:
+    await mesh.until(lambda: mesh.router.neighbours or not mesh.untried_nodes(), SEARCH_S)
+    await mesh.until(lambda: not mesh.untried_nodes(), STRAGGLERS_S)
+
+
+async def catch_up(mesh: Mesh, timeout_s: float | None) -> None:
+    catching_up = mesh.catch_up
+    await mesh.until(lambda: all(map(catching_up.has_answered, catching_up.partners)), ANSWER_S)
+    await mesh.until(lambda: not any(map(catching_up.is_behind, catching_up.partners)), timeout_s)
