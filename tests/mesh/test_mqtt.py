@@ -50,16 +50,19 @@ def test_handler_that_fails_is_logged_and_holds_up_no_later_message(run, caplog)
     assert "the handler failed" in caplog.text
 
 
-def test_no_message_is_lost_while_subscriptions_change(run):
+def test_no_message_is_lost_while_subscriptions_change(run, caplog):
     async def scenario(home, relay, guest):
         payloads = [b"%d" % number for number in range(300)]
         for payload in payloads:
             home.mqtt.publish(DOWN, payload)
             guest.mqtt._paho.subscribe(DOWN + payload.decode())
+            for _ in range(int(payload) % 23):  # shifts the two against each other
+                await asyncio.sleep(0)
         await until(lambda: len(guest.messages) == len(payloads))
         assert [payload for _, payload in guest.messages] == payloads
 
     run(scenario)
+    assert "Traceback" not in caplog.text
 
 
 def test_messages_larger_than_the_sockets_buffers_arrive_whole_and_in_order(run):
