@@ -20,7 +20,9 @@ venv: .venv/.installed
 demo: venv
 	@$(BIN)/neoctl demo $$([ -t 0 ] && [ -t 1 ] || echo --once)
 
+# The tests start hundreds of processes, each of which would otherwise compile what it imports.
 test: venv
+	@$(BIN)/python -m compileall -q firmware host_tools
 	$(BIN)/pytest -m 'not slow' -n 3
 
 test-slow: .venv/.bench-installed

@@ -47,6 +47,7 @@ def test_check_names_the_part_that_fails_and_the_cure(fleet):
 
 def test_node_without_its_key_says_so(fleet):
     (fleet.state("keyless") / "key.pem").unlink()
+    (fleet.state("keyless") / "spare" / "identity").unlink()
     assert "key.pem cannot be read" in neod("run", "--state", fleet.state("keyless"), status=1).stderr
 
 

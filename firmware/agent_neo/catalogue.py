@@ -3,18 +3,26 @@
 from typing import Any
 
 from agent_neo.brain.records import Memory
+from agent_neo.housekeeping.records import ClockSet, Incident
+from agent_neo.housekeeping.settings import HOUSEKEEPING_SETTINGS
 from agent_neo.jobs.book import JobBook
 from agent_neo.jobs.records import Ran
 from agent_neo.jobs.settings import JOB_SETTINGS
+from agent_neo.ledger import standing
 from agent_neo.ledger.kinds import Body
-from agent_neo.ledger.membership import Enrolled, Revoked
 from agent_neo.ledger.settings import Setting, Settings
 from agent_neo.mesh.settings import MESH_SETTINGS
+from agent_neo.metabolism.readings import Reading
 from agent_neo.metabolism.settings import METABOLISM_SETTINGS
 from agent_neo.proposals.queue import ProposalQueue
 
 KINDS: tuple[type[Body], ...] = (
-    *(Enrolled, Revoked, *Settings.kinds, *ProposalQueue.kinds),
-    *(*JobBook.kinds, Ran, *Memory.kinds),
+    *(*standing.KINDS, *Settings.kinds, *ProposalQueue.kinds),
+    *(*JobBook.kinds, Ran, *Memory.kinds, Reading, ClockSet, Incident),
 )
-SETTINGS: tuple[Setting[Any], ...] = (*METABOLISM_SETTINGS, *MESH_SETTINGS, *JOB_SETTINGS)
+SETTINGS: tuple[Setting[Any], ...] = (
+    *METABOLISM_SETTINGS,
+    *MESH_SETTINGS,
+    *JOB_SETTINGS,
+    *HOUSEKEEPING_SETTINGS,
+)

@@ -1,7 +1,7 @@
 """How a feature plugs in: it is given `Services`, and returns a `Feature`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,7 @@ from agent_neo.blobs.store import BlobStore
 from agent_neo.identity.credentials import Credentials
 from agent_neo.ledger.folding import Fold
 from agent_neo.ledger.ledger import Ledger
+from agent_neo.ledger.record import Ref
 from agent_neo.ledger.settings import Settings
 from agent_neo.ledger.writer import Writer
 from agent_neo.mesh.mesh import Mesh
@@ -29,12 +30,17 @@ class Feature:
     start: Callable[[], None] | None = None  # called once the folds are up to date
     close: Callable[[], Awaitable[None]] | None = None
     pins: Callable[[], Sequence[str]] = tuple  # the blobs that it needs kept
+    needs: Callable[[], Iterable[Ref]] = tuple  # the journal records that it needs kept, with those after
+    faults: Callable[[], Iterable[str]] = tuple  # sentences for `neoctl status`
+    stall: Callable[[], str | None] = lambda: None  # why the node can take no work until someone acts
 
 
 class Services:
     """The three primitives, as a host or a node holds them: records, signals and blobs."""
 
-    def __init__(self, credentials: Credentials, ledger: Ledger, settings: Settings, clock: Clock) -> None:
+    def __init__(
+        self, credentials: Credentials, ledger: Ledger, settings: Settings, clock: Clock, *, as_guest: bool
+    ) -> None:
         self.key = credentials.key
         self.clock = clock
         self.scheduler = Scheduler(clock)
@@ -42,7 +48,9 @@ class Services:
         self.writer = Writer(ledger, credentials.key)
         self.settings = settings
         self.blobs = BlobStore(credentials.folder)
-        self.mesh = Mesh(credentials, ledger, self.writer, settings, self.blobs, self.scheduler, clock)
+        self.mesh = Mesh(
+            credentials, ledger, self.writer, settings, self.blobs, self.scheduler, clock, as_guest
+        )
         self._features: list[Feature] = []
 
     def plug_in(self, *features: Feature) -> None:
@@ -68,6 +76,15 @@ class Services:
 
     def pinned(self) -> list[str]:
         return [cid for feature in self._features for cid in feature.pins()]
+
+    def needed(self) -> list[Ref]:
+        return [ref for feature in self._features for ref in feature.needs()]
+
+    def faults(self) -> list[str]:
+        return [*(fault for feature in self._features for fault in feature.faults()), *self.scheduler.faults]
+
+    def stall(self) -> str | None:
+        return " and ".join(filter(None, (feature.stall() for feature in self._features))) or None
 
     async def close(self) -> None:
         self.mesh.close()

@@ -6,14 +6,16 @@ import logging
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from agent_neo import __version__
-from agent_neo.identity.credentials import MEMBER_FILE
+from agent_neo.identity.credentials import is_members
 from agent_neo.logs import LOG_FORMAT, RecentLines
 from agent_neo.node import run_node
+from agent_neo.runtime.clock import SystemClock
 from agent_neo.runtime.durable import write_file
 from agent_neo.runtime.errors import BadInput, NeoError
 from agent_neo.runtime.process import PID_FILE, AlreadyRunning, sole_user
@@ -31,7 +33,7 @@ def main() -> int:
     arguments = parser.parse_args()
     folder = arguments.state.absolute()
     try:
-        if not (folder / MEMBER_FILE).is_file():
+        if not is_members(folder):
             raise BadInput(f"{folder} is not a node's folder. Make one with `neoctl enroll NAME`.")
         return _run(folder) if arguments.command == "run" else _check(folder, arguments.json)
     except (NeoError, OSError) as error:
@@ -48,14 +50,16 @@ def _run(folder: Path) -> int:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await run_node(folder, recent, stop)
+        await run_node(folder, SystemClock(), recent, stop)
 
     with sole_user(folder):
-        write_file(folder / PID_FILE, b"%d\n" % os.getpid())
+        with suppress(OSError):  # on a full or read-only card, the node must still start and say so
+            write_file(folder / PID_FILE, b"%d\n" % os.getpid())
         try:
             asyncio.run(until_signalled())
         finally:
-            (folder / PID_FILE).unlink(missing_ok=True)
+            with suppress(OSError):
+                (folder / PID_FILE).unlink()
     return 0
 
 

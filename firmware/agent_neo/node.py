@@ -2,13 +2,21 @@
 
 import asyncio
 import logging
+from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 from agent_neo.brain.brain import Brain
 from agent_neo.feature import Feature, Services
-from agent_neo.identity.credentials import Credentials
+from agent_neo.hardware.board import Board
+from agent_neo.hardware.serial import read_serial
+from agent_neo.housekeeping import clones
+from agent_neo.housekeeping.continuity import Continuity
+from agent_neo.housekeeping.healing import Healing
+from agent_neo.housekeeping.retention import Retention
+from agent_neo.housekeeping.timekeeping import Timekeeper
+from agent_neo.identity.credentials import Credentials, mend_credentials
 from agent_neo.jobs.adoption import Adoption
 from agent_neo.jobs.book import JobBook
 from agent_neo.jobs.coordinator import Coordination
@@ -21,49 +29,84 @@ from agent_neo.ledger.ledger import Ledger
 from agent_neo.ledger.settings import Settings
 from agent_neo.logs import RecentLines, logs_feature
 from agent_neo.mesh.broker import BrokerKeeper
-from agent_neo.metabolism.metabolism import Metabolism
-from agent_neo.runtime.clock import SystemClock
+from agent_neo.metabolism.metabolism import Metabolism, board_of
+from agent_neo.metabolism.readings import Readings
+from agent_neo.metabolism.settings import BOARD
+from agent_neo.runtime.clock import Clock
 from agent_neo.runtime.errors import BadInput
 from agent_neo.runtime.scheduler import Chore
 
 log = logging.getLogger(__name__)
 
 
-async def run_node(folder: Path, recent: RecentLines, stop: asyncio.Event) -> None:
-    clock = SystemClock()
+async def run_node(folder: Path, clock: Clock, recent: RecentLines, stop: asyncio.Event) -> None:
+    incidents = mend_credentials(folder)
     credentials = Credentials.load(folder)
     if credentials.role != "node":
         raise BadInput(f"{folder} is a host's fleet folder. Give the folder that `neoctl enroll` made.")
-    with closing(Ledger(folder, credentials.founder, clock)) as ledger:
-        credentials.require_enrolment(ledger.membership.members)
-        settings = Settings()
-        ledger.attach(settings)
-        services = Services(credentials, ledger, settings, clock)
-        me = services.mesh.member
-        log.info("Starting %s, %s", me.name, me.did)
+    while not stop.is_set():
+        with closing(Ledger(folder, credentials.founder, clock)) as ledger:
+            ledger.report(incidents)
+            incidents = []
+            await _run_in_one_role(credentials, ledger, clock, recent, stop)
+    log.info("Stopped")
 
-        metabolism = Metabolism(services, folder)
-        services.scheduler.affords = metabolism.affords
-        sandbox = Sandbox()
-        brain = Brain(services, partial(infer, services, sandbox))
-        coordination = Coordination(services, JobBook(only_by=me.did), EqualReputation())
-        broker = BrokerKeeper(credentials, services.mesh)
-        services.mesh.watchers.append(broker.apply_revocations)
-        try:
+
+async def _run_in_one_role(
+    credentials: Credentials, ledger: Ledger, clock: Clock, recent: RecentLines, stop: asyncio.Event
+) -> None:
+    """As the node, or as a clone of it, until it is stopped or that changes."""
+    credentials.require_enrolment(ledger.membership.members)
+    settings = Settings()
+    ledger.attach(settings)
+    me = ledger.membership.members[credentials.key.did]
+    board, board_faults = board_of(settings.get(BOARD, me), ledger.folder)
+    serial = read_serial(board, ledger.folder)
+    is_clone = partial(clones.is_clone, ledger, settings, me, serial)
+    services = Services(credentials, ledger, settings, clock, as_guest=(was_clone := is_clone()))
+    log.info("Starting %s, %s", me.name, me.did)
+
+    broker = BrokerKeeper(credentials, services.mesh)
+    services.mesh.watchers.append(broker.apply_revocations)
+    try:
+        services.plug_in(Feature(chores=[Chore("The broker", 2.0, broker.ensure)], close=broker.stop))
+        if was_clone and serial:
+            log.error("Stalled: %s.", clones.explain_clash(me.name, serial))
+            clones.be_a_guest(services, serial)
+        else:
             services.plug_in(
-                Feature(chores=[Chore("The broker", 2.0, broker.ensure)], close=broker.stop),
-                Feature(close=sandbox.close),
-                metabolism.feature(),
-                brain.feature(),
-                Worker(services, JobPath(services, metabolism, brain, sandbox)).feature(),
-                coordination.feature(),
-                Adoption(services, coordination, metabolism).feature(),
-                logs_feature(services, recent),
+                Feature(faults=lambda: board_faults), *_features(services, board, serial, recent)
             )
-            with services.scheduler.contained("The broker"):
-                await broker.ensure()  # without it the node can still dial out, and say what is wrong
-            services.mesh.start()
-            await stop.wait()
-            log.info("Stopping")
-        finally:
-            await services.close()
+        with services.scheduler.contained("The broker"):
+            await broker.ensure()  # without it the node can still dial out, and say what is wrong
+        services.mesh.start()
+        role_changes = services.mesh.until(lambda: is_clone() != was_clone, None)
+        waits = [asyncio.create_task(stop.wait()), asyncio.create_task(role_changes)]
+        for unmet in (await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))[1]:
+            unmet.cancel()
+    finally:
+        await services.close()
+
+
+def _features(services: Services, board: Board, serial: str | None, recent: RecentLines) -> Iterator[Feature]:
+    metabolism = Metabolism(services, board)
+    services.scheduler.affords = metabolism.affords
+    timekeeper = Timekeeper(services, metabolism.devices.clock.read)
+    clashes = clones.Clashes(services)
+    metabolism.news = lambda: {"is_clock_set": timekeeper.is_set, "clashes": tuple(clashes.current())}
+    sandbox = Sandbox()
+    brain = Brain(services, partial(infer, services, sandbox))
+    coordination = Coordination(services, JobBook(journal_of=services.key.did), EqualReputation())
+
+    yield Feature(close=sandbox.close)
+    yield Continuity(services, serial).feature()
+    yield Healing(services).feature()
+    yield Retention(services).feature()
+    yield timekeeper.feature()
+    yield metabolism.feature()
+    yield Readings(services, metabolism.devices.sensors, board.read_every_s).feature()
+    yield brain.feature()
+    yield Worker(services, JobPath(services, metabolism, brain, sandbox)).feature()
+    yield coordination.feature()
+    yield Adoption(services, coordination, metabolism).feature()
+    yield logs_feature(services, recent)

@@ -42,7 +42,7 @@ async def check_node(folder: Path, *, is_running: bool) -> list[Check]:
             return f"{me.name}, {me.did}"
 
         async def records() -> str:
-            verdict = verify_ledger(folder, ledger)
+            verdict = verify_ledger(ledger)
             _raise_any(verdict.problems)
             return f"{verdict.records} records verify"
 

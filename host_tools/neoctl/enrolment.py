@@ -2,16 +2,19 @@
 
 import random
 import re
+import secrets
 import socket
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+from agent_neo.housekeeping.restored import mark_restored
 from agent_neo.identity.certificates import machine_certificate, owner_certificate, root_certificate
 from agent_neo.identity.credentials import Credentials, Machine
 from agent_neo.identity.keys import Key
 from agent_neo.identity.keystore import load_owner_key, save_owner_key
+from agent_neo.ledger.checkpoints import fleet_batches
 from agent_neo.ledger.membership import NAME_PATTERN, Enrolled, Member, Revoked
 from agent_neo.ledger.settings import Setting
 from agent_neo.mesh.settings import ADDRESS
@@ -79,7 +82,7 @@ def enroll_owner(fleet: Fleet, founder: Key, name: str, folder: Path, passphrase
     with fleet.ledger.transaction() as transaction:
         transaction.append(founder, Enrolled.of(owner, "owner", name, founder.did))
     with closing(open_ledger(host)) as ledger:
-        ledger.copy_fleet_logs(fleet.ledger)
+        ledger.take_fleet_logs(fleet_batches(fleet.ledger.store))
         with ledger.transaction() as transaction:
             transaction.append(owner, Enrolled.of(host.key, "host", host_name(name), owner.did))
     return owner
@@ -88,23 +91,31 @@ def enroll_owner(fleet: Fleet, founder: Key, name: str, folder: Path, passphrase
 def enroll_machine(
     fleet: Fleet, owner: Key, role: Machine, name: str, folder: Path, settings: Mapping[Setting[Any], str]
 ) -> Key:
-    machine = Credentials(folder, fleet.credentials.founder, role, Key.generate())
-    member = Member(machine.key.did, role, name, owner.did)
+    salt = secrets.token_bytes(16) if role == "node" else b""
+    key = _node_key(owner, salt) if salt else Key.generate()
+    member = Member(key.did, role, name, owner.did)
     changes = [fleet.settings.change(setting, member, text) for setting, text in settings.items()]
-    chain = machine_certificate(owner, member.did) + (fleet.folder / OWNER_CERTIFICATE).read_bytes()
-    machine.save(chain, fleet.credentials.root_file.read_bytes())
+    machine = _furnish_machine(fleet, owner, key, role, folder)
     with fleet.ledger.transaction() as transaction:
-        transaction.append(owner, Enrolled.of(machine.key, role, name, owner.did))
+        transaction.append(owner, Enrolled.of(key, role, name, owner.did, salt))
         if changes:
             transaction.append(fleet.credentials.key, *changes)
     brief(fleet, machine)
     return machine.key
 
 
+def rebuild_node(fleet: Fleet, owner: Key, node: Member, folder: Path) -> None:
+    """The folder of a node whose card is gone. Its peers give it back its journal."""
+    key = _node_key(owner, node.salt)
+    assert key.did == node.did
+    mark_restored(folder)
+    brief(fleet, _furnish_machine(fleet, owner, key, "node", folder))
+
+
 def brief(fleet: Fleet, machine: Credentials) -> None:
     """Gives a machine that is not running the fleet's records."""
     with closing(open_ledger(machine)) as ledger:
-        ledger.copy_fleet_logs(fleet.ledger)
+        ledger.take_fleet_logs(fleet_batches(fleet.ledger.store))
 
 
 def check_revocable(fleet: Fleet, member: Member) -> None:
@@ -131,3 +142,15 @@ def _furnish_owner(folder: Path, owner: Key, passphrase: str, founder: Key, root
     host = Credentials(folder, founder.did, "host", Key.generate())
     host.save(machine_certificate(owner, host.key.did) + certificate, root)
     return host
+
+
+def _node_key(owner: Key, salt: bytes) -> Key:
+    """Derived, so that no copy of a node's key need be kept."""
+    return owner.derive(f"node {salt.hex()}")
+
+
+def _furnish_machine(fleet: Fleet, owner: Key, key: Key, role: Machine, folder: Path) -> Credentials:
+    machine = Credentials(folder, fleet.credentials.founder, role, key)
+    chain = machine_certificate(owner, key.did) + (fleet.folder / OWNER_CERTIFICATE).read_bytes()
+    machine.save(chain, fleet.credentials.root_file.read_bytes())
+    return machine

@@ -9,13 +9,14 @@ from pathlib import Path
 from filelock import FileLock
 
 from agent_neo.catalogue import KINDS
-from agent_neo.identity.credentials import MEMBER_FILE, Credentials
+from agent_neo.identity.credentials import Credentials, is_members, mend_credentials
 from agent_neo.ledger.ledger import Ledger
 from agent_neo.ledger.membership import Member
 from agent_neo.ledger.settings import Settings
 from agent_neo.runtime.clock import SystemClock
 from agent_neo.runtime.errors import BadInput, NeoError
 from neoctl.options import fleet_folder
+from neoctl.printing import say
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,10 @@ class Fleet:
 
 
 def load_credentials(folder: Path) -> Credentials:
-    if not (folder / MEMBER_FILE).is_file():
+    if not is_members(folder):
         raise BadInput(f"There is no fleet in {folder}. Make one with `neoctl init`, or give --fleet DIR.")
+    for incident in mend_credentials(folder):
+        say(incident)
     return Credentials.load(folder)
 
 

@@ -87,6 +87,8 @@ class Follower:
     def _why_missing(self, index: int) -> str:
         if self.job.progress[index] == Progress.ELSEWHERE:
             return "its result is on the host that started the job."
+        if self.job.progress[index] != Progress.WAITING:
+            return "its result is no longer held here. `neoctl ledger verify` says why."
         return f"not run: {self.job.closed_because}."
 
     def _why_stalled(self, stall: Stall) -> str:

@@ -4,13 +4,16 @@ import csv
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime, timedelta
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
 
 _CONTROLS = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160))}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_EPOCH = datetime(1970, 1, 1)
+_ROWS_MEASURED = 10_000
 _json = msgspec.json.Encoder()
 
 
@@ -23,10 +26,10 @@ def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def timestamp(time_ms: int) -> str:
+def timestamp(time_ms: int, precision: str = "seconds") -> str:
     try:
-        return datetime.fromtimestamp(time_ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    except (OverflowError, OSError, ValueError):  # the author's clock can say anything
+        return (_EPOCH + timedelta(milliseconds=time_ms)).isoformat(timespec=precision) + "Z"
+    except OverflowError:  # the author's clock can say anything
         return f"{time_ms} ms"
 
 
@@ -47,9 +50,10 @@ def print_json(value: Any) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Never cuts or wraps a cell, so that a long name or reason can be copied and searched."""
-    lines = [header, *([plain("-" if cell is None else str(cell)) for cell in row] for row in rows)]
-    widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
-    for line in lines:
+    cells = ([plain("-" if cell is None else str(cell)) for cell in row] for row in rows)
+    first = [header, *islice(cells, _ROWS_MEASURED)]
+    widths = [max(len(line[column]) for line in first) for column in range(len(header))]
+    for line in chain(first, cells):
         print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 

@@ -6,12 +6,16 @@ from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from agent_neo.feature import Services
+from agent_neo.housekeeping.clones import Clashes
+from agent_neo.housekeeping.retention import confirm_collection
+from agent_neo.housekeeping.timekeeping import TimeIs
 from agent_neo.identity.keys import Key
 from agent_neo.ledger.kinds import Body
 from agent_neo.ledger.record import Ref
 from agent_neo.mesh import joining
 from agent_neo.mesh.joining import ANSWER_S
 from agent_neo.mesh.signal import Message, Peer
+from agent_neo.metabolism.report import report_of
 from agent_neo.runtime.clock import SystemClock
 from neoctl.fleet import Fleet
 from neoctl.printing import say
@@ -22,18 +26,23 @@ M = TypeVar("M", bound=Message)
 
 class Session(Services):
     def __init__(self, fleet: Fleet) -> None:
-        super().__init__(fleet.credentials, fleet.ledger, fleet.settings, SystemClock())
+        super().__init__(fleet.credentials, fleet.ledger, fleet.settings, SystemClock(), as_guest=True)
         self.fleet = fleet
+        self.clashes = Clashes(self)
 
     async def connect(self) -> None:
         """Finds what nodes there are, and catches up with them."""
         self.mesh.start()
         await joining.find_nodes(self.mesh)
+        self._tell_the_time()
         await self.catch_up()
         await self.deliver()  # what was recorded while no node was in reach
 
     async def catch_up(self) -> None:
         await joining.catch_up(self.mesh, None)
+        if self.mesh.takes_journals:
+            confirm_collection(self)
+            await joining.catch_up(self.mesh, None)  # it may have come upon a fork
 
     async def record(self, body: Body, *, after: Sequence[Ref] = (), key: Key | None = None) -> Ref:
         """Appends a fleet record, and says so if no node could be given it."""
@@ -61,6 +70,12 @@ class Session(Services):
         self.mesh.send(node, question)
         await self.mesh.until(lambda: answers or not self.mesh.reaches(node), timeout_s)
         return answers[0] if answers else None
+
+    def _tell_the_time(self) -> None:
+        for node in self.mesh.own_nodes_in_reach():
+            report = report_of(self.mesh, node)
+            if node in self.mesh.router.neighbours or not (report and report.is_clock_set):
+                self.mesh.send(node, TimeIs(self.clock.wall_ms()))
 
     def why_unreached(self, node: str) -> str:
         failure = self.mesh.dialing.failures.get(node)
@@ -94,4 +109,4 @@ def in_session(
 def catch_up(fleet: Fleet, *, journals: bool = False, offline: bool = False) -> None:
     """Brings the host's replica up to date with the nodes in reach."""
     if not offline:
-        in_session(fleet, Session.catch_up, journals=journals)
+        in_session(fleet, lambda session: asyncio.sleep(0), journals=journals)

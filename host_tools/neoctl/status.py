@@ -1,7 +1,12 @@
 """The fleet's condition, as far as the nodes in reach can tell it."""
 
+from collections import defaultdict
+from collections.abc import Mapping
+from itertools import chain
+
 from msgspec import Struct
 
+from agent_neo.housekeeping.clones import explain_clash
 from agent_neo.ledger.membership import Member
 from agent_neo.metabolism.report import Report, report_of
 from neoctl.printing import print_table, say
@@ -20,7 +25,7 @@ class NodeStatus(Struct):
     faults: tuple[str, ...]
 
 
-def status_of(session: Session, node: Member) -> NodeStatus:
+def status_of(session: Session, node: Member, clone_serials: Mapping[str, set[str]]) -> NodeStatus:
     mesh = session.mesh
     heard = report_of(mesh, node.did)
     report = heard or Report("conserving")
@@ -28,12 +33,29 @@ def status_of(session: Session, node: Member) -> NodeStatus:
     if heard and node.did in mesh.router.reachable:
         state, reason = heard.state, heard.reason
         links = sorted(map(mesh.membership.name_of, mesh.router.statuses[node.did].status.links))
+    faults = list(report.faults)
+    quarantine = session.ledger.standing.forks.describe(mesh.membership).get(node.did)
+    if quarantine and state not in ("overdue", "stalled"):
+        state, reason = "stalled", quarantine
+    elif quarantine and quarantine not in reason:
+        faults.append(f"{quarantine}.")
+    for serial in clone_serials.get(node.did, ()):
+        if state == "overdue":
+            state, reason = "stalled", explain_clash(node.name, serial)
+        else:
+            faults.append(f"Besides it, {explain_clash(node.name, serial)}.")
+    if not report.is_clock_set:
+        faults.append("Its clock has not been set. The times on its records are corrected once it is.")
     readings = (report.battery_pct, report.temp_c, report.release or None)
-    return NodeStatus(node.name, node.did, state, reason, *readings, links, report.faults)
+    return NodeStatus(node.name, node.did, state, reason, *readings, links, tuple(faults))
 
 
 def fleet_status(session: Session) -> list[NodeStatus]:
-    return [status_of(session, node) for node in session.mesh.membership.nodes()]
+    mesh, clone_serials = session.mesh, defaultdict[str, set[str]](set)
+    reports = filter(None, (report_of(mesh, node) for node in mesh.router.reachable))
+    for node, serial in chain(session.clashes.current(), *(report.clashes for report in reports)):
+        clone_serials[node].add(serial)
+    return [status_of(session, node, clone_serials) for node in mesh.membership.nodes()]
 
 
 def print_status(nodes: list[NodeStatus]) -> None:

@@ -179,7 +179,7 @@ def test_damage_is_named_and_then_mended_from_a_peer(rig):
     for text in ("first", "second", "third"):
         rig.ctl("proposals", "add", text)
     rig.stop("a")
-    file = rig.state("a") / "ledger" / "records.neo"
+    file = rig.state("a") / "ledger" / "ring"
     place = file.read_bytes().index(b"second")
     file.write_bytes(file.read_bytes().replace(b"second", b"sekond"))
 

@@ -93,7 +93,7 @@ def test_revoked_node_can_neither_publish_nor_receive(rig_on_each_broker):
 
     rig.ctl("proposals", "add", "a secret")
     press_simulated_button(rig.state("stolen"))
-    eventually(lambda: any(r["author"] == "stolen" for r in rig.records("stolen", "setting")))
+    eventually(lambda: "paused" in [r["body"]["name"] for r in rig.records("stolen", "setting")])
     rig.stop("stolen")
     rig.start("stolen", wait=False)
     eventually(lambda: (rig.state("stolen") / "neod.log").read_text().count("Listening") == 2)
@@ -103,7 +103,7 @@ def test_revoked_node_can_neither_publish_nor_receive(rig_on_each_broker):
     assert heard == []
     assert {name: node["links"] for name, node in rig.status().items()} == {"a": []}
     assert rig.records("a", "proposal") and not rig.records("stolen", "proposal")
-    assert not any(record["author"] == "stolen" for record in rig.records("a", "setting"))
+    assert "paused" not in [record["body"]["name"] for record in rig.records("a", "setting")]
     earlier = json_lines(rig.ctl("ledger", "export", "--kind", "job.receipt").stdout)
     assert earlier and not any(record["void"] for record in earlier)
 

@@ -37,8 +37,8 @@ def results(coordinator, labels, late=()):
     return entry(coordinator, Accepted(receipt, encoded, list(late)))
 
 
-def folded(entries, only_by=None):
-    book = JobBook(only_by)
+def folded(entries):
+    book = JobBook()
     for each in entries:
         book.apply(each)
     return book
@@ -114,13 +114,17 @@ def test_ranges_beyond_the_job_do_not_change_its_size():
     assert list(job.progress) == [WAITING] * 5 + [ELSEWHERE]
 
 
-def test_node_follows_only_its_own_records():
-    assert folded(HISTORY, only_by=OTHER.did).jobs == {}
-    assert folded(HISTORY, only_by=NODE.did).jobs[JOB].closed_because == "c"
+@given(st.permutations(HISTORY), st.integers(0, len(HISTORY)))
+def test_book_that_was_saved_and_loaded_goes_on_alike(order, cut):
+    book = JobBook()
+    book.load(folded(order[:cut]).save())
+    for each in order[cut:]:
+        book.apply(each)
+    assert book.jobs == folded(HISTORY).jobs
 
 
 def test_only_its_own_owner_recalls_a_job_from_a_node():
     recall = entry(HOST, Recalled(JOB))
     foreign = replace(recall, author=replace(recall.author, owner="another"))
-    assert folded([recall, ADOPTED], only_by=NODE.did).jobs[JOB].is_over
-    assert not folded([ADOPTED, foreign], only_by=NODE.did).jobs[JOB].is_over
+    assert folded([recall, ADOPTED]).jobs[JOB].is_over
+    assert not folded([ADOPTED, foreign]).jobs[JOB].is_over

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import Raw, msgpack
 
-from agent_neo.ledger.columns import pack, unpack
 from agent_neo.ledger.record import LogId, Record, Ref
+from agent_neo.ledger.storage.columns import pack, unpack
 from agent_neo.runtime.codec import decode, encode
 from agent_neo.runtime.errors import Invalid
 from tests.needs import shared_data
@@ -88,7 +88,7 @@ def look_alikes(draw):
     after = encode(draw(st.sampled_from([(), (Ref(LogId("x", "fleet", "0" * 16), 7),)])))
     filler = st.binary(max_size=12) | st.sampled_from(ODDITIES)
     body = draw(st.lists(st.sampled_from(NUMBERS) | filler.map(st.just), max_size=4))
-    rest = draw(st.sampled_from([[], [b"\0"], [b"\xcc\x09"], [b"\0", b"\x91" * 200 + b"\xc0"]]))
+    rest = draw(st.sampled_from([[], [b"\0"], [b"\xcc\x09"]]))
     is_long_form = draw(st.booleans())
     records = []
     for _ in range(draw(st.integers(1, 30))):

@@ -13,7 +13,7 @@ def test_unknown_kind_is_stored_but_not_folded():
     ref = history.write_records("ridge", unknown)
     history.write("laptop", Note("known"), after=[ref])
     with history.replica(notes) as ledger:
-        assert [entry for batch in ledger.batches(ref.log) for entry in batch] == [(ref, unknown)]
+        assert [entry for batch in ledger.store.batches(ref.log) for entry in batch] == [(ref, unknown)]
     assert notes.texts == ["known"]
 
 

@@ -43,10 +43,11 @@ def test_unknown_option_is_bad_usage(fleet):
 def test_unreadable_fleet_folder_fails_with_the_cause(fleet, tmp_path, content, cause):
     copy = shutil.copytree(fleet.folder, tmp_path / "copy")
     (copy / "member.json").write_bytes(content)
+    (copy / "spare" / "identity").unlink()
     assert cause in sentence(neoctl("members", "--fleet", copy, status=1))
 
 
 def test_folder_that_cannot_be_made_is_named(tmp_path):
     (tmp_path / "file").touch()
     done = neoctl("init", "--fleet", tmp_path / "file" / "fleet", status=1, NEO_PASSPHRASE="secret")
-    assert f"{tmp_path / 'file'} cannot be used" in sentence(done)
+    assert f"{tmp_path / 'file' / 'fleet'} cannot be used: Not a directory" in sentence(done)

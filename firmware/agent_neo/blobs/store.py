@@ -1,5 +1,6 @@
 """Blocks on disk, a file each. Whatever is read is checked against its name first."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -9,40 +10,67 @@ from pathlib import Path
 from typing import BinaryIO
 
 from agent_neo.blobs.cid import block_cid, is_cid, is_single_block, list_blocks, listed_blocks, matches
-from agent_neo.runtime.durable import write_file
+from agent_neo.runtime.aside import set_aside
+from agent_neo.runtime.durable import forget_cached, remove, write_file
 from agent_neo.runtime.errors import BadInput, NeoError, Unavailable
+from agent_neo.runtime.guarded import read_pages
 from agent_neo.runtime.limits import BLOB_BYTES_MAX, BLOCK_BYTES, MIB
 
 
 class BlobStore:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder / "blobs" / "v1"
+        self.folder = folder / "blobs" / "v1"
+        #: The blocks that were found damaged, and have yet to be set aside.
+        self.damaged: set[str] = set()
 
     def block(self, cid: str) -> bytes | None:
         """None if absent or damaged: a damaged model often runs without an error."""
         if not is_cid(cid):
             return None
         try:
-            data = (self._folder / cid).read_bytes()
-        except OSError:
+            data = (self.folder / cid).read_bytes()
+        except FileNotFoundError:
             return None
-        return data if matches(cid, data) else None
+        except OSError:
+            data = None
+        if data is not None and matches(cid, data):
+            return data
+        self.damaged.add(cid)
+        return None
+
+    def files(self) -> list[Path]:
+        return list(self.folder.glob("*"))
+
+    def audit(self, cid: str) -> None:
+        forget_cached(self.folder / cid)
+        self.block(cid)
+
+    def set_aside(self, cid: str) -> Path | None:
+        """Where the damaged block now is. None if it has been mended or evicted meanwhile."""
+        path, copy = self.folder / cid, None
+        if self.block(cid) is None and path.exists():
+            copy = set_aside(self.folder.parent.parent, cid, b"".join(read_pages(path)))
+            remove(path)
+        self.damaged.discard(cid)
+        return copy
 
     def touch(self, cid: str) -> bool:
         """Whether the block is here and sound. If so, it counts as newly used."""
         if self.block(cid) is None:
             return False
         with suppress(OSError):
-            os.utime(self._folder / cid)
+            os.utime(self.folder / cid)
         return True
 
     def put_block(self, cid: str, data: bytes) -> str:
         assert is_cid(cid)
         try:
             if not self.touch(cid):
-                write_file(self._folder / cid, data)
+                if cid in self.damaged:
+                    self.set_aside(cid)
+                write_file(self.folder / cid, data)
         except OSError as error:
-            raise NeoError(f"{self._folder} cannot be written: {error.strerror}.") from None
+            raise NeoError(f"{self.folder} cannot be written: {error.strerror}.") from None
         return cid
 
     def put(self, data: bytes) -> str:
@@ -65,23 +93,31 @@ class BlobStore:
     def read(self, cid: str) -> bytes:
         return b"".join(self.stream(cid))
 
-    def evict(self, pinned: Iterable[str], quota_bytes: float, unused_since_ms: int) -> None:
-        """Delete the least recently used blocks that no pinned blob needs, down to the quota."""
-        keep = set(pinned)
-        for cid in list(keep):
+    def needed_by(self, blobs: Iterable[str]) -> set[str]:
+        blocks = set(blobs)
+        for cid in list(blocks):
             with suppress(NeoError):
-                keep.update(self.blocks_of(cid))
+                blocks.update(self.blocks_of(cid))
+        return blocks
+
+    def evict(
+        self, pinned: Iterable[str], quota_bytes: float, unused_since_ms: int, now_ms: float = math.inf
+    ) -> None:
+        """Delete the least recently used blocks that no pinned blob needs, down to the quota."""
+        keep = self.needed_by(pinned)
         spare = []
-        for path in self._folder.glob("*"):
+        for path in self.files():
             if path.name not in keep:
                 with suppress(FileNotFoundError):  # another command may be evicting too
                     status = path.stat()
-                    spare.append((status.st_mtime_ns // 1_000_000, status.st_size, path))
+                    used_ms = status.st_mtime_ns // 1_000_000
+                    is_from_before_a_reboot = used_ms > now_ms + 60_000  # which set the clock back
+                    spare.append((0 if is_from_before_a_reboot else used_ms, status.st_size, path))
         excess = sum(size for _, size, _ in spare) - quota_bytes
         for used_ms, size, path in sorted(spare):
             if excess <= 0 or used_ms > unused_since_ms:
                 break
-            path.unlink(missing_ok=True)
+            remove(path)
             excess -= size
 
     def _require(self, cid: str) -> bytes:

@@ -6,6 +6,7 @@ from agent_neo.brain.features import Lesson
 from agent_neo.brain.gate import Experience
 from agent_neo.ledger.folding import Entry
 from agent_neo.ledger.kinds import Body
+from agent_neo.runtime.codec import decode, encode
 from agent_neo.runtime.limits import LESSONS_MAX
 
 
@@ -42,7 +43,7 @@ class Memory:
     kinds = (Noted, Learned)
 
     def __init__(self, node: str) -> None:
-        self._node = node
+        self.journal_of: str | None = node
         self.reset()
 
     def reset(self) -> None:
@@ -50,10 +51,16 @@ class Memory:
         self.last_number = 0
         self._by_job: dict[str, Noted] = {}
 
+    def save(self) -> bytes:
+        return encode((self.learned, self.last_number, self._by_job))
+
+    def load(self, saved: bytes) -> None:
+        self.learned, self.last_number, self._by_job = decode(
+            saved, tuple[Learned | None, int, dict[str, Noted]]
+        )
+
     def apply(self, entry: Entry[Noted | Learned]) -> None:
         body = entry.body
-        if entry.author.did != self._node:
-            return
         if isinstance(body, Learned):
             self.learned = max(body, self.learned or body, key=lambda one: (one.number, one.model))
             return

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from agent_neo.runtime.errors import BadInput
-from agent_neo.runtime.limits import BOARD_FILE_BYTES_MAX, KIB
+from agent_neo.runtime.limits import BOARD_FILE_BYTES_MAX, KIB, SENSORS_MAX
 
 Table = dict[str, Any]
 Positive = Annotated[float, Meta(gt=0, le=1_000_000)]  # TOML can spell infinity
@@ -29,6 +29,14 @@ class PinSection(Struct, frozen=True):
     gpio: Annotated[int, Meta(ge=0, le=27)]  # Broadcom's number, not the place on the header
 
 
+class SensorSection(Struct, frozen=True):
+    path: Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")]  # of a file that holds one number
+    divide_by: Annotated[float, Meta(ge=1e-12, le=1e12)] = 1.0
+
+
+SensorName = Annotated[str, Meta(min_length=1, max_length=64)]
+
+
 class Board(Struct, frozen=True):
     name: str
     idle_w: Positive
@@ -39,6 +47,8 @@ class Board(Struct, frozen=True):
     thermal: ThermalSection | None = None
     led: PinSection | None = None
     button: PinSection | None = None
+    sensors: Annotated[dict[SensorName, SensorSection], Meta(max_length=SENSORS_MAX)] = {}
+    read_every_s: Annotated[float, Meta(ge=0.01, le=86_400)] = 60.0
 
     def __post_init__(self) -> None:
         if self.busy_w < self.idle_w:
@@ -58,6 +68,8 @@ _SECTIONS: dict[str, type[Struct]] = {
 _KEYS = [key for key in Board.__struct_fields__ if key != "name"] + [
     f"{name}.{key}" for name, section in _SECTIONS.items() for key in section.__struct_fields__
 ]
+_A_SENSOR = "sensors.NAME."
+_KEYS += [_A_SENSOR + key for key in SensorSection.__struct_fields__]
 
 
 def board_names() -> list[str]:
@@ -103,6 +115,9 @@ def _check_keys(table: Table, path: Path, prefix: str = "") -> None:
             raise BadInput(f"{path} has an unknown key, `{prefix}{key}`. {_advice(prefix, key)}")
         if key in _SECTIONS and isinstance(value, dict):
             _check_keys(value, path, f"{key}.")
+        if key == "sensors" and isinstance(value, dict):
+            for sensor in value.values():
+                _check_keys(sensor if isinstance(sensor, dict) else {}, path, _A_SENSOR)
 
 
 def _advice(prefix: str, key: str) -> str:

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Generic
 
 from agent_neo.hardware.board import Board
+from agent_neo.hardware.file_sensor import FileSensor
 from agent_neo.hardware.interfaces import BatteryReading, Indicator, Reading, Sensor, State
 from agent_neo.hardware.power_supply import PowerSupply
 from agent_neo.hardware.simulated import create_simulated, sim_dir
 from agent_neo.hardware.thermal_zone import ThermalZone
+from agent_neo.hardware.wall_clock import KernelClock, SimulatedClock
 
 SYS_CLASS = Path("/sys/class")
 
@@ -18,7 +20,7 @@ SYS_CLASS = Path("/sys/class")
 class Watched(Generic[Reading]):
     """A sensor whose failures are noted instead of raised."""
 
-    def __init__(self, name: str, section: str, sensor: Sensor[Reading] | None) -> None:
+    def __init__(self, name: str, section: str | None, sensor: Sensor[Reading] | None) -> None:
         self._name = name
         self._section = section
         self._sensor = sensor
@@ -51,6 +53,8 @@ class Devices:
     def __init__(self, battery: Sensor[BatteryReading] | None, thermometer: Sensor[float] | None) -> None:
         self.battery = Watched("battery gauge", "battery", battery)
         self.thermometer = Watched("thermometer", "thermal", thermometer)
+        self.sensors: dict[str, Watched[float]] = {}
+        self.clock: KernelClock | SimulatedClock = KernelClock()
         self.led: Indicator = _NoLed()
         self._unopened: list[str] = []
         self._opened = ExitStack()
@@ -58,7 +62,8 @@ class Devices:
     @property
     def faults(self) -> list[str]:
         """What could not be opened, and what failed at its latest reading."""
-        return [fault for fault in (self.battery.fault, self.thermometer.fault, *self._unopened) if fault]
+        watched = (self.battery, self.thermometer, *self.sensors.values())
+        return [*(one.fault for one in watched if one.fault), *self._unopened]
 
     def close(self) -> None:
         self.led = _NoLed()
@@ -105,6 +110,10 @@ def open_devices(board: Board, state_dir: Path, on_press: Callable[[], None]) ->
         battery=PowerSupply(sys_class, board.battery) if board.battery else None,
         thermometer=ThermalZone(sys_class, board.thermal) if board.thermal else None,
     )
+    if sim:
+        devices.clock = SimulatedClock(sim / "clock_error_s")
+    for name, section in board.sensors.items():
+        devices.sensors[name] = Watched(f"sensor {name}", None, FileSensor(state_dir, section))
     if board.led:
         devices._open_led(board.led.gpio, sim)
     if board.button:
@@ -112,6 +121,7 @@ def open_devices(board: Board, state_dir: Path, on_press: Callable[[], None]) ->
     return devices
 
 
-def _fault(what: str, error: Exception, section: str) -> str:
+def _fault(what: str, error: Exception, section: str | None) -> str:
     cause = str(error).rstrip(".!")
-    return f"{what}: {cause}. Check it, or put `{section} = false` in board.toml if there is none."
+    remedy = f"put `{section} = false` in" if section else "take it out of"
+    return f"{what}: {cause}. Check it, or {remedy} board.toml if there is none."

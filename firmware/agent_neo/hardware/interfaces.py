@@ -5,7 +5,7 @@ from typing import Literal, Protocol, TypeVar
 from msgspec import Struct
 
 Reading = TypeVar("Reading", covariant=True)
-State = Literal["active", "conserving", "paused"]
+State = Literal["active", "conserving", "paused", "stalled"]
 
 
 class BatteryReading(Struct, frozen=True):

@@ -9,6 +9,7 @@ PATTERNS: dict[State, tuple[float, float]] = {
     "active": (0.05, 9.95),
     "conserving": (0.05, 29.95),
     "paused": (1.0, 9.0),
+    "stalled": (0.05, 1.95),
 }
 
 

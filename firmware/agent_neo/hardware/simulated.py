@@ -15,6 +15,7 @@ _HEALTHY = {
     "power_supply/battery/status": "Discharging",
     _CAPACITY: "90",
     _TEMPERATURE: "45000",
+    "clock_error_s": "0",
 }
 
 
@@ -24,7 +25,7 @@ def sim_dir(state_dir: Path) -> Path:
 
 def create_simulated(state_dir: Path) -> None:
     """Gives each missing file a healthy value."""
-    for name, value in _HEALTHY.items():
+    for name, value in (_HEALTHY | {"serial-number": os.urandom(8).hex()}).items():
         path = sim_dir(state_dir) / name
         path.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError), path.open("x") as file:

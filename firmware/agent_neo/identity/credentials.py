@@ -10,11 +10,16 @@ from msgspec import Struct
 
 from agent_neo.identity.keys import Key
 from agent_neo.identity.keystore import load_key, save_key
+from agent_neo.runtime.aside import set_aside
 from agent_neo.runtime.durable import read_json, write_file, write_json
 from agent_neo.runtime.errors import Invalid, NeoError
+from agent_neo.runtime.guarded import load_state, save_state
 
 MEMBER_FILE = "member.json"
 MEMBER_VERSION = 1
+
+_FILES = ("key.pem", "chain.pem", "root.pem", MEMBER_FILE)
+_SPARE = Path("spare", "identity")
 
 Machine = Literal["host", "node"]
 
@@ -42,12 +47,13 @@ class Credentials:
         write_file(self.root_file, root)
         # Last: this file is what makes the folder a member's.
         write_json(self.folder / MEMBER_FILE, MEMBER_VERSION, _MemberFile(self.founder, self.role))
+        save_state(self.folder / _SPARE, {name: (self.folder / name).read_bytes() for name in _FILES})
 
     def require_enrolment(self, members: Container[str]) -> None:
         if self.key.did not in members:
             raise NeoError(
                 f"The ledger in {self.folder} has lost this {self.role}'s enrolment. "
-                "Restore the folder from a copy, or enroll anew."
+                "Restore it from a backup, or for a node, run `neoctl rebuild` on a host."
             )
 
     @property
@@ -76,6 +82,23 @@ class Credentials:
                 "Restore them, or enroll anew."
             ) from None
         return context
+
+
+def is_members(folder: Path) -> bool:
+    return (folder / MEMBER_FILE).is_file() or (folder / _SPARE).is_file()
+
+
+def mend_credentials(folder: Path) -> list[str]:
+    """They never change, so any that differs from its spare copy is damaged. Returns what was done."""
+    incidents, spare = [], load_state(folder / _SPARE, dict[str, bytes]) or {}
+    for name in filter(spare.__contains__, _FILES):
+        path = folder / name
+        if (found := path.read_bytes() if path.exists() else b"") != spare[name]:
+            if found:
+                set_aside(folder, name, found)
+            write_file(path, spare[name])
+            incidents.append(f"{path} was damaged, and has been put back from its spare copy.")
+    return incidents
 
 
 def peer_did(connection: ssl.SSLSocket | ssl.SSLObject) -> str:

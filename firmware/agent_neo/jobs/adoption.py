@@ -34,6 +34,9 @@ class Adoption:
             chores=[Chore("adopted jobs", 30.0, self._resume)],
             start=self._start,
             pins=lambda: [cid for cids in self._blobs.values() for cid in cids],
+            needs=lambda: [
+                ref for job in self._coordination.book.jobs.values() if not job.is_over for ref in job.origins
+            ],
         )
 
     def _on_hand_over(self, host: Peer, message: HandOver) -> None:

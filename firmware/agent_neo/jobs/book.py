@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from typing import Any
 
 from msgspec import structs
 
@@ -14,8 +15,9 @@ from agent_neo.jobs.request import Request, job_id, open_request
 from agent_neo.jobs.skill import Outcome
 from agent_neo.ledger.folding import Entry
 from agent_neo.ledger.ledger import Ledger
+from agent_neo.ledger.membership import Member
 from agent_neo.ledger.record import Ref
-from agent_neo.runtime.codec import decode
+from agent_neo.runtime.codec import decode, encode
 
 
 class Progress(IntEnum):
@@ -86,9 +88,9 @@ _JobEntry = Entry[Submitted | Adopted | HandedOver | Accepted | Closed | Recalle
 class JobBook:
     kinds = (Submitted, Adopted, HandedOver, Accepted, Closed, Recalled)
 
-    def __init__(self, only_by: str | None = None) -> None:
+    def __init__(self, journal_of: str | None = None) -> None:
         """A node passes its own DID, since it need not follow the journals that it merely keeps."""
-        self._only_by = only_by
+        self.journal_of = journal_of
         self.reset()
 
     def reset(self) -> None:
@@ -96,9 +98,21 @@ class JobBook:
         # A record whose origin a revocation made void may come before another origin of its job.
         self._early: dict[str, list[_JobEntry]] = {}
 
+    def save(self) -> bytes:
+        early = [
+            (e.ref, e.author, e.time_ms, e.body.kind, encode(e.body))
+            for es in self._early.values()
+            for e in es
+        ]
+        return encode((self.jobs, early))
+
+    def load(self, saved: bytes) -> None:
+        self.jobs, early = decode(saved, tuple[dict[str, Job], list[tuple[Ref, Member, int, str, bytes]]])
+        kinds: dict[str, Any] = {kind.kind: kind for kind in self.kinds}
+        for ref, author, time_ms, kind, body in early:
+            self.apply(Entry(ref, author, time_ms, decode(body, kinds[kind])))
+
     def apply(self, entry: _JobEntry) -> None:
-        if self._only_by not in (None, entry.author.did) and entry.body.stream == "journal":
-            return
         match body := entry.body:
             case Submitted() | Adopted():
                 job = self._job_of(body.request, entry.author.owner)
@@ -163,7 +177,9 @@ class ResultReader:
         """For each new receipt, its worker and its outcomes by input."""
         for ref in sorted(job.results.keys() - self._read):
             self._read.add(ref)
-            body = decode(self._ledger.record(ref).body, Accepted)
+            if (record := self._ledger.record(ref)) is None:
+                continue
+            body = decode(record.body, Accepted)
             outcomes = decode(body.outcomes, list[Outcome])
             receipt, fresh = decode(body.receipt.payload, Receipt), []
             for position, index, progress in _accepted(body, receipt, job.results[ref]):

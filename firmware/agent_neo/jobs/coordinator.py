@@ -81,7 +81,8 @@ class Coordination:
     def workers(self, only_on: str | None) -> list[str]:
         """The owner's nodes in reach, those most able to afford work first."""
         if self._ranking is None:
-            self._ranking = sorted(self.services.mesh.own_nodes_in_reach(), key=self._fitness, reverse=True)
+            trusted = filter(self._may_be_asked, self.services.mesh.own_nodes_in_reach())
+            self._ranking = sorted(trusted, key=self._fitness, reverse=True)
         return [node for node in self._ranking if only_on in (None, node)]
 
     async def run(self, job: Job, watch: Callable[["Coordinator"], None] = lambda coordinator: None) -> None:
@@ -98,6 +99,13 @@ class Coordination:
         await self.services.writer.append(Closed(job.id, reason), after=job.origin(self.services.key.did))
         if job.id in self._running:
             self._running[job.id].wake.set()
+
+    def _may_be_asked(self, node: str) -> bool:
+        """A quarantined node is asked only if it knows so itself, and will decline with the reason."""
+        if any(branch.author == node for branch in self.services.ledger.standing.forks.open):
+            report = report_of(self.services.mesh, node)
+            return report is not None and report.state == "stalled"
+        return True
 
     def _fitness(self, node: str) -> tuple[Any, ...]:
         report = report_of(self.services.mesh, node) or Report("conserving")

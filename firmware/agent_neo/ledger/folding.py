@@ -1,17 +1,26 @@
-"""Feeds records to the folds: only those that count, each once, and after those it depends on."""
+"""Feeds records to a fold: only those that count, each once, and after those it depends on."""
 
 import logging
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
+from msgspec import Struct
+
+from agent_neo import __version__
 from agent_neo.ledger.kinds import Body, KindTable
-from agent_neo.ledger.membership import Member, Membership
-from agent_neo.ledger.record import Batch, LogId, Record, Ref
+from agent_neo.ledger.membership import Member
+from agent_neo.ledger.record import LogId, Record, Ref
+from agent_neo.ledger.spans import NONE, Spans
+from agent_neo.ledger.standing import Reader, Standing
+from agent_neo.ledger.storage.store import Store
+from agent_neo.runtime.errors import Invalid
 
 log = logging.getLogger(__name__)
 
 B_co = TypeVar("B_co", bound=Body, covariant=True)
+
+APPLYING_COST = 50  # in records passed over
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,33 +42,111 @@ class Fold(Protocol):
     def apply(self, entry: Entry[Any]) -> None: ...
 
 
-class Folding:
-    """One pass over the ledger under one membership. A revocation starts a new pass."""
+@runtime_checkable
+class JournalFold(Protocol):
+    """Journals grow for years, so a fold over them can be saved, and need not read them at every start."""
 
-    def __init__(self, folds: list[Fold], table: KindTable, membership: Membership) -> None:
-        self.membership = membership
-        self.streams = {"fleet"} | {kind.stream for fold in folds for kind in fold.kinds}
+    journal_of: str | None  # the only author whose journal it follows, if not all
+
+    def save(self) -> bytes: ...
+
+    def load(self, saved: bytes) -> None: ...
+
+
+class _Cursor(Struct, frozen=True, array_like=True):
+    """What has been fed of a log, and as whose."""
+
+    spans: Spans
+    role: str
+    owner: str
+
+
+class Checkpoint(Struct, frozen=True):
+    release: str  # another release may fold the same records differently
+    journal_of: str | None
+    cursors: list[tuple[LogId, _Cursor]]
+    waiting: list[tuple[Ref, Record]]
+    state: bytes
+
+
+class Folding:
+    def __init__(self, fold: Fold, table: KindTable, standing: Standing, store: Store) -> None:
+        self.fold = fold
+        #: The work that the next start would have to do again, in records.
+        self.unsaved = 0
         self._table = table
-        self._folds_of: dict[str, list[Fold]] = defaultdict(list)
-        self._fed: dict[LogId, int] = {}
+        self._standing = standing
+        self._store = store
+        self._kinds = {kind.kind for kind in fold.kinds}
+        self._streams = {"fleet"} | {kind.stream for kind in fold.kinds}
+        self._journal_of = fold.journal_of if isinstance(fold, JournalFold) else None
+        self._cursors: dict[LogId, _Cursor] = {}
         self._waiting: dict[Ref, Record] = {}
         self._blocked_by: dict[Ref, list[Ref]] = defaultdict(list)
-        for fold in folds:
-            fold.reset()
-            for kind in fold.kinds:
-                self._folds_of[kind.kind].append(fold)
+        fold.reset()
 
-    def feed(self, batch: Batch) -> None:
-        if batch.log.stream not in self.streams:
+    def checkpoint(self) -> Checkpoint:
+        assert isinstance(self.fold, JournalFold)
+        self.unsaved = 0
+        cursors, waiting = list(self._cursors.items()), list(self._waiting.items())
+        return Checkpoint(__version__, self._journal_of, cursors, waiting, self.fold.save())
+
+    def resume(self, saved: Checkpoint) -> None:
+        assert isinstance(self.fold, JournalFold)
+        store = self._store
+        is_ahead = any(
+            c.spans - store.held(id).spans - store.notes.get("dropped", id) for id, c in saved.cursors
+        )
+        if (saved.release, saved.journal_of) == (__version__, self._journal_of) and not is_ahead:
+            try:
+                self.fold.load(saved.state)
+            except Invalid:
+                self._reset()
+            else:
+                self._cursors, self._waiting = dict(saved.cursors), dict(saved.waiting)
+
+    def reconsider(self) -> None:
+        """After a change of standing. Starts afresh if a record that was fed no longer counts as it did."""
+        members = self._standing.membership.members
+        for id, cursor in self._cursors.items():
+            author = members.get(id.author)
+            terms = (author.role, author.owner) if author else None
+            if terms != (cursor.role, cursor.owner) or cursor.spans.last > self._standing.counted(id):
+                return self._reset()
+        self._blocked_by.clear()
+        return self._release(list(self._waiting))
+
+    def advance(self, id: LogId, read: Reader) -> None:
+        if id.stream not in self._streams or (
+            id.stream == "journal" and self._journal_of not in (None, id.author)
+        ):
             return
-        for ref, record in batch:
-            if self.membership.counts(ref):
-                self._fed[ref.log] = max(ref.seq, self._fed.get(ref.log, 0))
-                self._waiting[ref] = record
-                self._release(ref)
+        fed, held = self._fed(id), self._store.held(id)
+        fresh = held.spans.up_to(int(min(self._standing.counted(id), held.seq))) - fed
+        if not fresh:
+            return
+        author = self._standing.membership.members[id.author]
+        # In advance, since a record depends only on earlier ones of its own log.
+        self._cursors[id] = _Cursor(fed | fresh, author.role, author.owner)
+        for batch in read(id, fresh, self._kinds):
+            for ref, record in batch:
+                if record.kind in self._kinds and ref.seq in fresh:
+                    self._waiting[ref] = record
+                    self._release([ref])
+        self._cursors[id] = _Cursor(fed | (fresh & self._store.held(id).spans), author.role, author.owner)
+        self.unsaved += fresh.count
+        for needed in [ref for ref in self._blocked_by if ref.log.trunk == id.trunk and self._settled(ref)]:
+            self._release(self._blocked_by.pop(needed, []))
 
-    def _release(self, first: Ref) -> None:
-        candidates = [first]
+    def _reset(self) -> None:
+        self.fold.reset()
+        for known in (self._cursors, self._waiting, self._blocked_by):
+            known.clear()
+
+    def _fed(self, id: LogId) -> Spans:
+        return self._cursors[id].spans if id in self._cursors else NONE
+
+    def _release(self, candidates: list[Ref]) -> None:
         while candidates:
             ref = candidates.pop()
             blocker = next((needed for needed in self._waiting[ref].after if not self._settled(needed)), None)
@@ -70,18 +157,19 @@ class Folding:
                 candidates += self._blocked_by.pop(ref, ())
 
     def _settled(self, ref: Ref) -> bool:
-        """Applied already, or void and so never coming."""
-        if self.membership.is_revoked(ref.log.author) and not self.membership.counts(ref):
+        """Applied already, or never coming."""
+        membership = self._standing.membership
+        if membership.is_revoked(ref.log.author) and not membership.counts(ref):
             return True
-        return ref.seq <= self._fed.get(ref.log, 0) and ref not in self._waiting
+        is_fed = any(ref.seq in self._fed(id) for id in self._standing.forks.family(ref.log))
+        return (is_fed and ref not in self._waiting) or ref.seq in self._store.notes.get("dropped", ref.log)
 
     def _apply(self, ref: Ref, record: Record) -> None:
-        author = self.membership.members[ref.log.author]
-        folds = self._folds_of.get(record.kind, ())
-        if folds and (body := self._table.body_of(record, ref.log.stream, author.role)):
-            for fold in folds:
-                try:
-                    fold.apply(Entry(ref, author, record.time_ms, body))
-                except Exception:
-                    # One bad record must not stop the other folds, or the node, at every boot.
-                    log.exception("%s could not apply %s %s", type(fold).__name__, record.kind, ref)
+        author = self._standing.membership.members[ref.log.author]
+        self.unsaved += APPLYING_COST
+        if body := self._table.body_of(record, ref.log.stream, author.role):
+            try:
+                self.fold.apply(Entry(ref, author, record.time_ms, body))
+            except Exception:
+                # One bad record must not stop the other folds, or the node, at every boot.
+                log.exception("%s could not apply %s %s", type(self.fold).__name__, record.kind, ref)

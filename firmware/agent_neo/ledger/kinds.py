@@ -38,6 +38,11 @@ class KindTable:
             known = self.kinds.setdefault(kind.kind, kind)
             assert known is kind, f"two record kinds are named {kind.kind}"
 
+    @property
+    def audited(self) -> list[str]:
+        """The kinds that carry signatures of their own."""
+        return [name for name, kind in self.kinds.items() if kind.audit is not Body.audit]
+
     def body_of(self, record: Record, stream: Stream, role: Role) -> Body | None:
         """None if the kind is unknown to this release, malformed, or not this author's to write."""
         kind = self.kinds.get(record.kind)

@@ -1,31 +1,35 @@
 """One machine's replica: every log it holds, and the folds over them."""
 
+import errno
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from agent_neo.ledger.epoch import current_epoch, open_epoch
-from agent_neo.ledger.flash import Commit, Damage, LedgerFile
+from agent_neo.ledger import standing
+from agent_neo.ledger.checkpoints import Checkpoints, fleet_count
+from agent_neo.ledger.epoch import Epoch
 from agent_neo.ledger.folding import Fold, Folding
-from agent_neo.ledger.index import Index
 from agent_neo.ledger.kinds import Body, KindTable
-from agent_neo.ledger.membership import Enrolled, Membership, Revoked
-from agent_neo.ledger.record import Batch, Head, LogId, Record, Ref
+from agent_neo.ledger.membership import Membership
+from agent_neo.ledger.record import Batch, Head, LogId, Record, Ref, Stamp, Stream
+from agent_neo.ledger.storage.audit import LEDGER_FOLDER, mend_state_files
+from agent_neo.ledger.storage.scribe import Scribe
+from agent_neo.ledger.storage.store import Store
 from agent_neo.ledger.transaction import Transaction
 from agent_neo.runtime.clock import Clock
 from agent_neo.runtime.codec import decode
-from agent_neo.runtime.errors import NeoError
+from agent_neo.runtime.errors import DiskTrouble, Invalid
 
 log = logging.getLogger(__name__)
 
-RECORDS_FILE = Path("ledger", "records.neo")
-DAMAGED_FOLDER = Path("ledger", "damaged")
+_TROUBLES = {errno.ENOSPC: "is full", errno.EDQUOT: "is full", errno.EROFS: "is read-only"}
 
 
 class Ledger:
-    """`lock` must keep out every other process that writes to this folder."""
+    """`lock` must keep out every other process that writes to this folder. A node has no others."""
 
     def __init__(
         self,
@@ -36,160 +40,209 @@ class Ledger:
         lock: AbstractContextManager[Any] | None = None,
         writable: bool = True,
     ) -> None:
-        self.index = Index(founder)
+        self.folder = folder
         self.table = KindTable()
-        self.table.add([Enrolled, Revoked])
-        self.membership = Membership(founder, {}, self.index.holds)
-        #: Called after each commit, with the logs that grew.
+        self.table.add(standing.KINDS)
+        #: Called after each commit, with the logs that changed.
         self.listeners: list[Callable[[set[LogId]], None]] = []
-        self._folder = folder
-        self._clock = clock
+        #: Goes up when what is wanted from peers may have changed: membership, forks or damage.
+        self.revision = 0
+        #: Why nothing can be recorded just now.
+        self.trouble: str | None = None
+        #: A sentence for each repair, until someone takes it.
+        self.incidents: list[str] = []
+        self.stamp: Callable[[], Stamp] = lambda: Stamp(clock.wall_ms())
+        self._is_shared = lock is not None
         self._lock = lock or nullcontext()
         self._writable = writable
-        self._folds: list[Fold] = []
-        self._folding: Folding | None = None
-        self._membership_changes: dict[Ref, Enrolled | Revoked] = {}
-        self._end = 0
-        self._epoch: str | None = None
-        self._written: Commit | None = None
-        self._in_transaction = False
+        self._is_writing = False
+        self._foldings: list[Folding] = []
+        self._epoch = Epoch(folder / LEDGER_FOLDER)
+        self._claims: dict[LogId, int] | None = {}
+        self._losses = 0
         with self._lock:
-            self._file = LedgerFile(folder / RECORDS_FILE, writable=writable)
-            self._catch_up()
+            self.store = Store(folder / LEDGER_FOLDER, self._lock)
+            self.standing = standing.Standing(founder, self.store, self.table)
+            self.checkpoints = Checkpoints(self.store, self._foldings)
+            self._scribe = Scribe(self.store, self._epoch.abandon)
+            self._absorb()
+            if writable:
+                with suppress(DiskTrouble):  # a node must still start, and say what is wrong
+                    self._recover()
+
+    @property
+    def membership(self) -> Membership:
+        return self.standing.membership
 
     def close(self) -> None:
-        self._file.close()
+        if self._writable and not self.trouble:
+            with suppress(DiskTrouble):
+                if self.store.needs_mending:
+                    self.mend()
+                if self.checkpoints.are_due or not self.store.notes.is_saved:
+                    with self.writing():
+                        self.checkpoints.prepare()()
 
     def attach(self, *folds: Fold, kinds: Iterable[type[Body]] = ()) -> None:
         """Bring `folds` up to date, and keep them so. `kinds` are known but not folded."""
         self.table.add([*kinds, *(kind for fold in folds for kind in fold.kinds)])
-        self._folds += folds
-        self._refold()
+        for fold in folds:
+            folding = Folding(fold, self.table, self.standing, self.store)
+            self._foldings.append(folding)
+            self.checkpoints.resume(folding)
+            self._advance(folding, self.store.logs, self._reader(()), is_in_doubt=True)
+        self._absorb()
 
-    def batches(self, log: LogId, after: int = 0) -> Iterator[Batch]:
-        offset, commit = -1, []
-        for place in self.index.places(log, after):
-            if place.offset != offset:
-                offset, commit = place.offset, list(self._file.read(place.offset))
-            yield commit[place.position]
+    def record(self, ref: Ref) -> Record | None:
+        """None if it has been dropped or damaged."""
+        batch = self.store.batch_at(ref.log, ref.seq)
+        return decode(batch.records[ref.seq - batch.first_seq], Record) if batch else None
 
-    def record(self, ref: Ref) -> Record:
-        batch = next(self.batches(ref.log, after=ref.seq - 1))
-        return decode(batch.records[ref.seq - batch.first_seq], Record)
-
-    def accepted_heads(self) -> list[Head]:
+    def accepted_heads(self) -> Iterator[Head]:
         """How far each log is both held and not void."""
-        cutoffs = self.membership.cutoffs
-        heads = (
-            min(head, cutoffs.get(log, head), key=lambda h: h.seq) for log, head in self.index.heads.items()
-        )
-        return [head for head in heads if head.seq <= self.membership.last_acceptable(head.log)]
+        for id, held in list(self.store.logs.items()):
+            seq = int(min(held.seq, self.standing.acceptable(id)))
+            if hash := self.store.hash_at(id, seq):
+                yield Head(id, seq, hash)
+
+    def note_claim(self, id: LogId, seq: int) -> None:
+        """A peer holds `id` up to `seq`. If that is our own log, we must not sign those positions again."""
+        if (
+            self._claims is not None
+            and seq > self.store.held(id).seq
+            and id.author in self.membership.members
+        ):
+            self._claims[id] = max(seq, self._claims.get(id, 0))
 
     def refresh(self) -> None:
-        """Take in what other processes have written to this folder."""
-        if not self._in_transaction:
+        """Take in what other processes have written to this folder, and what reading found damaged."""
+        if not self._is_writing:
             with self._lock:
-                self._catch_up()
+                self._follow()
+
+    @contextmanager
+    def writing(self) -> Iterator[Scribe]:
+        """The sole right to change the ledger's files. What is slow may be done in a thread."""
+        with self._lock, self._exclusively() as scribe:
+            yield scribe
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
         """Everything added inside becomes one commit: durable first, then folded, then announced."""
-        assert not self._in_transaction
         with self._lock:
-            self._catch_up()
-            transaction = Transaction(self.index, self.membership, self._own_epoch, self._clock.wall_ms())
-            self._in_transaction = True
-            try:
+            self._follow()
+            if not self.store.is_writable:
+                self.mend()
+            transaction = Transaction(self.store, self.standing, self._own_log, self.stamp)
+            with self._exclusively(transaction):
                 yield transaction
                 self.flush(transaction)
-            finally:
-                self._in_transaction = False
-                written, self._written = self._written, None
-            if written:
-                self._take_in([written])
 
     def flush(self, transaction: Transaction) -> None:
         """The slow step of a transaction, on its own so that it can run off the event loop."""
-        if transaction.batches and not self._written:
-            self._written = self._file.append(self._end, transaction.batches)
+        if transaction.batches and not transaction.is_durable:
+            if transaction.has_skipped:
+                self.store.notes.save()  # first, or a power cut would make the gap look like damage
+            self._scribe.commit(transaction.batches)
+            transaction.is_durable, self.trouble = True, None
 
-    def copy_fleet_logs(self, source: "Ledger") -> None:
-        """How a member learns the fleet before it has any link."""
+    def mend(self) -> None:
+        """Sets aside whatever is known to be damaged. Peers then resend what they hold of it."""
+        with self.writing() as scribe:
+            self.report(mend_state_files(self.folder))
+            self.store.load()
+            scribe.mend()
+        self._take_spare()
+
+    def take_fleet_logs(self, batches: Sequence[Batch]) -> None:
+        """How a member learns the fleet when it has no link."""
         # A round for the founder, one for the owners it names, and one for the machines that they name.
         for _ in range(3):
             with self.transaction() as transaction:
-                for head in source.accepted_heads():
-                    if head.log.stream == "fleet" and head.seq <= self.membership.last_acceptable(head.log):
-                        for batch in source.batches(head.log, after=self.index.head(head.log).seq):
-                            if batch.last_seq <= head.seq:
-                                transaction.receive(batch)
+                for batch in batches:
+                    with suppress(Invalid):
+                        transaction.receive(batch)
 
-    def _own_epoch(self) -> str:
-        self._epoch = self._epoch or current_epoch(self._file.path)
-        return self._epoch
+    def report(self, incidents: list[str]) -> None:
+        for incident in incidents:
+            log.warning("%s", incident)
+        self.incidents += incidents
 
-    def _catch_up(self) -> None:
-        end = self._end
-        self._take_in(self._file.scan(end))
-        if self._end != end:
-            self._epoch = None  # the process that wrote may have opened another
+    def _recover(self) -> None:
+        with self.writing() as scribe:
+            scribe.secure()
+            scribe.tidy()
+            self.report(mend_state_files(self.folder))
+        if self.store.needs_mending:
+            self.mend()
+        elif not self.store.logs or any(id.stream == "fleet" for id in self.store.missing()):
+            self._take_spare()  # the last attempt was cut off
 
-    def _take_in(self, found: Iterable[Commit | Damage]) -> None:
-        grown: set[LogId] = set()
-        refold = False
-        for item in found:
-            if isinstance(item, Damage):
-                self._set_aside(item)
-            else:
-                for position, batch in enumerate(item.batches):
-                    fills_gap = any(self.index.places(batch.log, after=batch.last_seq))
-                    self.index.add(batch, item.start, position)
-                    refold = self._note_membership(batch) or fills_gap or refold
-                    if self._folding and not refold:
-                        self._folding.feed(batch)
-                    grown.add(batch.log)
-            self._end = item.end
-        if refold:
-            self.membership = Membership(self.membership.founder, self._membership_changes, self.index.holds)
-            if self._folding:
-                self._refold()
-        if grown:
-            for listener in self.listeners:
-                listener(grown)
+    def _take_spare(self) -> None:
+        before = fleet_count(self.store)
+        self.take_fleet_logs(self.checkpoints.spare())
+        if regained := fleet_count(self.store) - before:
+            self.report([f"{regained} lost fleet records were taken from their spare copy."])
 
-    def _note_membership(self, batch: Batch) -> bool:
-        """Whether `batch` may change which records count."""
-        changed = batch.log in self.membership.cutoffs
-        if batch.log.stream == "fleet":
-            for ref, record in batch:
-                if record.kind in (Enrolled.kind, Revoked.kind):
-                    # Whether the author really is an owner is for `Membership` to decide.
-                    body = self.table.body_of(record, "fleet", "owner")
-                    if isinstance(body, Revoked) or (
-                        isinstance(body, Enrolled) and body.consents_to(ref.log.author)
-                    ):
-                        self._membership_changes[ref] = body
-                        changed = True
-        return changed
-
-    def _refold(self) -> None:
-        self._folding = Folding(self._folds, self.table, self.membership)
-        for log_id in sorted(self.index):
-            if log_id.stream in self._folding.streams:
-                for batch in self.batches(log_id):
-                    self._folding.feed(batch)
-
-    def _set_aside(self, damage: Damage) -> None:
-        if not self._writable:
-            return
-        copy = self._folder / DAMAGED_FOLDER / f"{damage.start}-{damage.end}-{self._clock.wall_ms()}.bin"
+    @contextmanager
+    def _exclusively(self, transaction: Transaction | None = None) -> Iterator[Scribe]:
+        assert self._writable and not self._is_writing
+        if transaction is None:
+            self._follow()
+        self._is_writing = True
         try:
-            # First, since what was lost may be our own latest record, which peers already hold.
-            open_epoch(self._file.path)
-            self._file.set_aside(damage, copy)
+            yield self._scribe
         except OSError as error:
-            raise NeoError(f"{self._file.path} is damaged and cannot be mended: {error.strerror}.") from None
-        log.warning(
-            "Bytes %d to %d of %s were damaged, and are now in %s. Peers will resend what they hold of them.",
-            *(damage.start, damage.end, self._file.path, copy),
-        )
+            trouble = f"its disk {_TROUBLES.get(error.errno or 0, f'fails ({error.strerror})')}"
+            # The ring was written in advance, so records may still fit where nothing else does.
+            if transaction or not self.store.is_writable or error.errno != errno.ENOSPC:
+                self.trouble = trouble
+            raise DiskTrouble(f"The ledger in {self.folder} cannot be written: {trouble}.") from None
+        finally:
+            self._is_writing = False
+            self._scribe.settle()
+            if self._scribe.incidents:
+                self.report(self._scribe.incidents)
+                self._scribe.incidents = []
+            self._absorb(transaction.batches if transaction and transaction.is_durable else ())
+
+    def _own_log(self, author: str, stream: Stream) -> LogId:
+        id = LogId(author, stream, self._epoch.current())
+        held = self.store.held(id)
+        if self._claims and self._claims.get(id, 0) > held.seq:
+            self._claims = None  # once is enough, and a peer that lies must not make us do it for ever
+        elif self.standing.forks.end(id) > held.seq:
+            return id
+        return LogId(author, stream, self._epoch.open())
+
+    def _follow(self) -> None:
+        if self._is_shared:
+            self._epoch.reread()  # another process may have abandoned it
+            if self.store.follow():
+                with suppress(OSError):
+                    self._scribe.secure()
+        self._absorb()
+
+    def _absorb(self, at_hand: Sequence[Batch] = ()) -> None:
+        """Brings standing and folds up to date with the store."""
+        store, read = self.store, self._reader(at_hand)
+        while store.changed:
+            changed, store.changed = store.changed, set()
+            is_in_doubt = self.standing.review(changed, read)
+            if is_in_doubt or store.losses != self._losses:
+                self.revision, self._losses = self.revision + 1, store.losses
+            for folding in self._foldings:
+                self._advance(folding, store.logs if is_in_doubt else changed, read, is_in_doubt)
+            for listener in self.listeners:
+                listener(changed)
+
+    def _advance(
+        self, folding: Folding, logs: Iterable[LogId], read: standing.Reader, is_in_doubt: bool
+    ) -> None:
+        if is_in_doubt:
+            folding.reconsider()
+        for id in sorted(logs):
+            folding.advance(id, read)
+
+    def _reader(self, at_hand: Sequence[Batch]) -> standing.Reader:
+        return partial(self.store.holding_kinds, at_hand=at_hand)

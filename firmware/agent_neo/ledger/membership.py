@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -24,10 +25,11 @@ class Enrolled(Body, frozen=True):
     role: Role
     name: Annotated[str, Meta(pattern=NAME_PATTERN)]
     consent: bytes  # by the member, or one owner could claim another's node
+    salt: bytes = b""  # with it, a node's owner can derive the node's key again
 
     @classmethod
-    def of(cls, member: Key, role: Role, name: str, sponsor: str) -> "Enrolled":
-        return cls(member.did, role, name, member.sign("consent", f"{role} {sponsor}".encode()))
+    def of(cls, member: Key, role: Role, name: str, sponsor: str, salt: bytes = b"") -> "Enrolled":
+        return cls(member.did, role, name, member.sign("consent", f"{role} {sponsor}".encode()), salt)
 
     def consents_to(self, sponsor: str) -> bool:
         try:
@@ -62,6 +64,7 @@ class Member:
     name: str
     owner: str  # an owner is its own
     revoked: bool = False
+    salt: bytes = b""
 
 
 class Membership:
@@ -77,7 +80,7 @@ class Membership:
         self.founder = founder
         self.members = {founder: Member(founder, "owner", "founder", founder)}
         self.cutoffs: dict[LogId, Head] = {}
-        self._holds = holds
+        self._holds = cache(holds)
 
         ordered = sorted(changes.items(), key=lambda change: change[0])
         by_founder = [body for ref, body in ordered if ref.log.author == founder]
@@ -114,10 +117,12 @@ class Membership:
             return math.inf
         return self.cutoffs[log].seq if log in self.cutoffs else 0
 
+    def last_counted(self, log: LogId) -> float:
+        is_unproven = log in self.cutoffs and not self._holds(self.cutoffs[log])
+        return 0 if is_unproven else self.last_acceptable(log)
+
     def counts(self, ref: Ref) -> bool:
-        if ref.seq > self.last_acceptable(ref.log):
-            return False
-        return ref.log not in self.cutoffs or self._holds(self.cutoffs[ref.log])
+        return ref.seq <= self.last_counted(ref.log)
 
     def _is_owner(self, did: str) -> bool:
         return did in self.members and self.members[did].role == "owner"
@@ -133,7 +138,8 @@ class Membership:
     def _enroll(self, author: str, body: Enrolled) -> None:
         if body.role == "owner" and author != self.founder:
             return
-        member = Member(body.did, body.role, body.name, body.did if body.role == "owner" else author)
+        owner = body.did if body.role == "owner" else author
+        member = Member(body.did, body.role, body.name, owner, salt=body.salt)
         if body.did == self.founder == member.owner:
             self.members[body.did] = member  # the founder gives itself a name
         self.members.setdefault(body.did, member)

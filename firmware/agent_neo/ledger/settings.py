@@ -12,10 +12,13 @@ from msgspec import Meta
 from agent_neo.ledger.folding import Entry
 from agent_neo.ledger.kinds import Body
 from agent_neo.ledger.membership import NAME_PATTERN, Member
-from agent_neo.ledger.record import Ref, Seq
+from agent_neo.ledger.record import Ref
+from agent_neo.ledger.spans import Seq
 from agent_neo.runtime.errors import BadInput
 
 T = TypeVar("T")
+
+SERIAL_PATTERN = r"\A[0-9a-z]{1,64}\Z"
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,12 @@ def names(text: str) -> tuple[str, ...]:
     return found
 
 
+def _serial(text: str) -> str:
+    if text and not re.match(SERIAL_PATTERN, text.lower()):
+        raise ValueError("a board's serial number, such as 10000000a1b2c3d4")
+    return text.lower()
+
+
 def find_setting(name: str, known: Sequence[Setting[Any]]) -> Setting[Any]:
     by_name = {setting.name: setting for setting in known}
     spelled = name.lower().replace("-", "_")
@@ -83,6 +92,7 @@ def find_setting(name: str, known: Sequence[Setting[Any]]) -> Setting[Any]:
 
 
 PAUSED = Setting("paused", "false", switch, "Decline all jobs. The button and `neoctl pause` set it.")
+SERIAL = Setting("serial", "", _serial, "The one board that may run the node. Its first board sets it.", True)
 
 
 class SettingChanged(Body, frozen=True):
@@ -108,7 +118,8 @@ class Settings:
 
     def apply(self, entry: Entry[SettingChanged]) -> None:
         change, author = entry.body, entry.author
-        if author.role == "node" and (change.target, change.name) != (author.did, PAUSED.name):
+        is_its_own = change.target == author.did and change.name in (PAUSED.name, SERIAL.name)
+        if author.role == "node" and not is_its_own:
             return  # a stolen node must not steer the others
         key = (author.owner, change.target, change.name)
         candidate = (change.version, entry.ref, change.value)

@@ -1,12 +1,18 @@
 """Checks a ledger from its bytes up, trusting nothing and changing nothing."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent_neo.ledger.flash import Damage, LedgerFile
-from agent_neo.ledger.ledger import DAMAGED_FOLDER, RECORDS_FILE, Ledger
+from agent_neo.ledger.ledger import Ledger
 from agent_neo.ledger.record import Batch, LogId, empty_head, verify_batch
+from agent_neo.ledger.spans import NONE, Spans
+from agent_neo.ledger.storage.audit import state_files
+from agent_neo.ledger.storage.store import Store
+from agent_neo.runtime.aside import DAMAGED_FOLDER
 from agent_neo.runtime.errors import Invalid
+from agent_neo.runtime.guarded import PAGE_BYTES, damaged_pages
 
 
 @dataclass
@@ -14,59 +20,85 @@ class Verdict:
     records: int = 0
     logs: int = 0
     void: int = 0
+    dropped: int = 0
+    size_bytes: int = 0
+    is_damaged: bool = False  # and not only forked
     problems: list[str] = field(default_factory=list)
+    elsewhere: list[str] = field(
+        default_factory=list
+    )  # records that never arrived, or whose loss was accepted
     set_aside: list[str] = field(default_factory=list)
 
 
-def verify_ledger(folder: Path, ledger: Ledger) -> Verdict:
-    """`ledger` is `folder` opened read-only, knowing the kinds whose inner signatures to check."""
-    verdict = Verdict(set_aside=sorted(map(str, (folder / DAMAGED_FOLDER).glob("*.bin"))))
-    file = LedgerFile(folder / RECORDS_FILE, writable=False)
-    try:
-        for item in file.scan(0):
-            # Look twice: a running node may have been in the middle of that commit.
-            if isinstance(item, Damage) and isinstance(next(file.scan(item.start), None), Damage):
-                verdict.problems.append(f"{file.path}: bytes {item.start} to {item.end} are damaged")
-    finally:
-        file.close()
-    for log in sorted(ledger.index):
-        verdict.logs += 1
+def verify_ledger(ledger: Ledger) -> Verdict:
+    """`ledger` must know the kinds whose inner signatures are to be checked."""
+    store = ledger.store
+    verdict = Verdict(set_aside=sorted(map(str, (ledger.folder / DAMAGED_FOLDER).glob("*"))))
+    verdict.problems += _damaged_files(store)
+    for log in sorted(store.logs):
         _verify_log(ledger, log, verdict)
+    missing = store.missing()
+    verdict.problems += describe_missing(ledger)
+    verdict.is_damaged = bool(verdict.problems)
+    verdict.problems += ledger.standing.forks.describe(ledger.membership).values()
+    for log in sorted(store.logs):
+        verdict.dropped += (store.notes.get("dropped", log) - store.held(log).spans).count
+        if absent := store.gaps(log) - missing.get(log, NONE):
+            verdict.elsewhere.append(f"{title_of(ledger, log)}: {absent} are not held here")
+    verdict.logs, verdict.size_bytes = len(store.logs), store.size_bytes
     return verdict
 
 
+def title_of(ledger: Ledger, log: LogId) -> str:
+    branch = f", branch {log.branch[: log.branch.index('-') + 9]}" if log.branch else ""
+    return f"{ledger.membership.name_of(log.author)}'s {log.stream} log, epoch {log.epoch}{branch}"
+
+
+def describe_missing(ledger: Ledger) -> list[str]:
+    return [f"{title_of(ledger, log)}: {spans} missing" for log, spans in ledger.store.missing().items()]
+
+
+def _damaged_files(store: Store) -> Iterator[str]:
+    if store.needs_mending:
+        store.load()  # look twice: a running node may have been in the middle of a commit
+    if not store.ring.path.exists():
+        yield f"{store.ring.path} is missing"
+    elif not store.is_writable:
+        yield from _places(store.ring.path, store.bad_pages or [0])
+    for first, last in store.missing_laps.ranges:
+        yield f"{store.archive.folder}: the files of laps {first} to {last} are missing"
+    for path in [*state_files(store.folder.parent), *sorted(store.archive.folder.glob("*.seg"))]:
+        with suppress(FileNotFoundError):  # a running node has merged it
+            yield from _places(path, damaged_pages(path))
+
+
+def _places(path: Path, pages: list[int]) -> Iterator[str]:
+    for first, last in Spans.joining((page, page) for page in pages).ranges:
+        yield f"{path}: bytes {first * PAGE_BYTES} to {(last + 1) * PAGE_BYTES} are damaged"
+
+
 def _verify_log(ledger: Ledger, log: LogId, verdict: Verdict) -> None:
-    title = f"{ledger.membership.name_of(log.author)}'s {log.stream} log, epoch {log.epoch}"
     head = empty_head(ledger.membership.founder, log)
-    for place, batch in zip(ledger.index.places(log), ledger.batches(log), strict=True):
-        verdict.records += len(batch.records)
-        if batch.first_seq > head.seq + 1:
-            verdict.problems.append(f"{title}: {_span(head.seq + 1, batch.first_seq - 1)} missing")
+    moved = ledger.standing.forks.moved(log)
+    for batch in ledger.store.batches(log, ledger.store.held(log).spans):
+        verdict.records += (batch.spans - moved).count
         try:
-            if batch.first_seq <= head.seq or (
-                batch.first_seq == head.seq + 1 and batch.previous_hash != head.hash
-            ):
+            if batch.first_seq == head.seq + 1 and batch.previous_hash != head.hash:
                 raise Invalid("the chain is broken")
             verify_batch(batch)
             verdict.void += _audit(ledger, batch)
         except Invalid as error:
-            where = f"{_span(batch.first_seq, batch.last_seq)} at byte {place.offset}"
-            verdict.problems.append(f"{title}: {where}: {error}")
+            verdict.problems.append(f"{title_of(ledger, log)}: {batch.spans}: {error}")
         head = batch.head
 
 
 def _audit(ledger: Ledger, batch: Batch) -> int:
     """Checks the signatures inside the records, and counts those that are void."""
-    void = 0
-    for ref, record in batch:
-        if not ledger.membership.counts(ref):
-            void += 1
-        elif body := ledger.table.body_of(
-            record, ref.log.stream, ledger.membership.members[ref.log.author].role
-        ):
-            body.audit()
-    return void
-
-
-def _span(first: int, last: int) -> str:
-    return f"record {first}" if first == last else f"records {first} to {last}"
+    log, membership = batch.log, ledger.membership
+    counted = batch.spans.up_to(int(min(membership.last_counted(log), batch.last_seq)))
+    if counted and batch.may_hold(ledger.table.audited):
+        for ref, record in batch:
+            body = ledger.table.body_of(record, log.stream, membership.members[log.author].role)
+            if body and ref.seq <= counted.last:
+                body.audit()
+    return len(batch.records) - counted.count

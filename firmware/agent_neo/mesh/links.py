@@ -27,6 +27,7 @@ SILENCE_S = 30.0  # a broker outlives a frozen node, so only the node's own word
 
 # A frame's first byte.
 HELLO, WELCOME, DATA, PING, BYE = b"H", b"W", b"D", b"P", b"B"
+_SESSION = b"[0-9a-f]{0,16}"  # follows a hello or a welcome
 
 
 class LinkEvents(Protocol):
@@ -60,6 +61,11 @@ class Links:
     @property
     def is_listening(self) -> bool:
         return self._home is not None and self._home.is_open
+
+    @property
+    def answered(self) -> set[str]:
+        """The nodes that need no dialing. A clone counts only if it is what answers at the node's address."""
+        return {did_of_peer(link.peer) if link.dialled else link.peer for link in self._links.values()}
 
     async def listen(self, broker: Address) -> None:
         """Join our own broker, to hear those who dial it."""
@@ -122,9 +128,9 @@ class Links:
         welcomed = asyncio.Event()
 
         def heard(_: str, frame: bytes) -> None:
-            if frame == WELCOME and not welcomed.is_set() and mqtt.is_open:
+            if re.fullmatch(WELCOME + _SESSION, frame) and not welcomed.is_set() and mqtt.is_open:
                 welcomed.set()
-                self._add(topic, node, partial(mqtt.publish, topic), mqtt)
+                self._add(topic, peer_of(node, frame[1:].decode()), partial(mqtt.publish, topic), mqtt)
             else:
                 self._heard(topic, frame)
 
@@ -147,8 +153,8 @@ class Links:
             self._heard(topic, frame)
         elif self._events.admits(did) and frame != BYE:
             publish = partial(self._home.publish, topics.down(did, channel))
-            if re.fullmatch(HELLO + b"[0-9a-f]{0,16}", frame) and len(self._links) < LINKS_MAX:
-                publish(WELCOME)
+            if re.fullmatch(HELLO + _SESSION, frame) and len(self._links) < LINKS_MAX:
+                publish(WELCOME + self._session.encode())
                 self._add(topic, peer_of(did, frame[1:].decode()), publish, None)
             else:
                 publish(BYE)  # we have forgotten this link, so it should dial again

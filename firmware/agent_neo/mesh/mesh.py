@@ -13,6 +13,7 @@ from agent_neo.ledger.ledger import Ledger
 from agent_neo.ledger.membership import Member
 from agent_neo.ledger.record import LogId
 from agent_neo.ledger.settings import Setting, Settings
+from agent_neo.ledger.transaction import Diverged
 from agent_neo.ledger.writer import Writer
 from agent_neo.mesh.catchup import Batches, CatchUp, Heads, Pull
 from agent_neo.mesh.dialing import Dialing
@@ -24,7 +25,7 @@ from agent_neo.mesh.signal import Message, Peer, Signal, did_of_peer
 from agent_neo.mesh.transfer import Block, Transfer, Want
 from agent_neo.runtime.clock import Clock
 from agent_neo.runtime.codec import decode
-from agent_neo.runtime.errors import Invalid, Unavailable
+from agent_neo.runtime.errors import DiskTrouble, Invalid, Unavailable
 from agent_neo.runtime.scheduler import Chore, Scheduler
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,9 @@ class Mesh:
         blobs: BlobStore,
         scheduler: Scheduler,
         clock: Clock,
+        as_guest: bool,
     ) -> None:
+        """A guest, such as a host, has a name for this run alone, and is in no node's status."""
         self.membership = ledger.membership
         self.did = credentials.key.did
         #: Off for a command that has no use for journals, so that it need not wait for them.
@@ -51,6 +54,7 @@ class Mesh:
         #: Called soon after a link, a status or the ledger changes.
         self.watchers: list[Callable[[], None]] = []
         self._ledger = ledger
+        self._revision = ledger.revision
         self._writer = writer
         self._settings = settings
         self._scheduler = scheduler
@@ -62,7 +66,7 @@ class Mesh:
         self._review_is_due = False
         self._is_open = False
 
-        session = secrets.token_hex(4) if self.member.role == "host" else ""
+        session = secrets.token_hex(4) if as_guest else ""
         self.links = Links(credentials, session, clock, self)
         self.router = Router(
             credentials.key, session, self.membership, self.links.transmit, self._deliver, self.changed
@@ -104,6 +108,16 @@ class Mesh:
     def reaches(self, peer: Peer) -> bool:
         return self.router.route_to(peer) is not None
 
+    def is_host(self, peer: Peer) -> bool:
+        return self.membership.members[did_of_peer(peer)].role == "host"
+
+    def own_peers(self) -> list[Peer]:
+        """Our owner's other nodes in reach, nearest first, and then its hosts that are linked to us."""
+        hosts = (p for p in self.router.neighbours if self.membership.same_owner(did_of_peer(p), self.did))
+        return [
+            peer for peer in dict.fromkeys([*self.own_nodes_in_reach(), *hosts]) if peer != self.router.me
+        ]
+
     def own_nodes_in_reach(self) -> list[str]:
         """Nearest first."""
         routes = ((self.router.route_to(node), node) for node in self.router.reachable)
@@ -112,7 +126,12 @@ class Mesh:
 
     def untried_nodes(self) -> set[str]:
         """Nodes that are out of reach so far, and that dialing may yet find."""
-        return self._addresses.keys() - self.router.reachable - self.dialing.failures.keys()
+        return (
+            self._addresses.keys()
+            - self.router.reachable
+            - self.dialing.failures.keys()
+            - self.links.answered
+        )
 
     def retry_now(self) -> None:
         """Dial again without waiting, for one who knows that nodes are starting."""
@@ -200,12 +219,17 @@ class Mesh:
 
     def _on_batches(self, peer: Peer, message: Batches) -> None:
         async def store() -> None:
+            differing = None
             try:
-                await self._writer.receive(self.catch_up.wanted(message))
+                await self._writer.receive(self.catch_up.to_store(peer, message))
+            except Diverged as diverged:
+                differing = diverged.ref
+            except DiskTrouble:
+                pass  # it is reported already, and the peer will offer them again
             except Invalid as error:
                 log.warning("Refused records from %s: %s", self.membership.name_of(did_of_peer(peer)), error)
             finally:
-                self.catch_up.pull_ended(peer, message.pull)
+                self.catch_up.pull_ended(peer, message, differing)
                 self.changed()
 
         self._scheduler.spawn("Storing records", store())
@@ -215,7 +239,10 @@ class Mesh:
             self.membership = self._ledger.membership
             self.links.drop_unadmitted()
             self.router.set_membership(self.membership)
+        if self._revision != self._ledger.revision:
+            self._revision = self._ledger.revision
             self.catch_up.compare_again()
+            self.changed()
         self.catch_up.grew(logs)
         if any(grown.stream == "fleet" for grown in logs):
             self._read_addresses()
@@ -225,6 +252,7 @@ class Mesh:
 
     def _tick(self) -> None:
         self.links.tick()
+        self.router.tick()
         if self.catch_up.tick():
             self.changed()
         self._dial()
@@ -272,7 +300,7 @@ class Mesh:
     def _dial(self) -> None:
         now_s = self._clock.now_s()
         for node in self.dialing.start(
-            now_s, list(self._addresses), self.links.newest, self.router.reachable
+            now_s, list(self._addresses), self.links.answered, self.router.reachable
         ):
             self._scheduler.spawn("Dialing", self._dial_node(node, self._addresses[node]))
 

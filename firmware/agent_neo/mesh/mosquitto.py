@@ -76,7 +76,7 @@ class Mosquitto:
             packet_bytes=FRAME_BYTES_MAX,
             backlog_bytes=LINK_BACKLOG_BYTES_MAX,
         )
-        write_file(credentials.folder / "broker" / "mosquitto.conf", configuration.encode())
+        self._provide("mosquitto.conf", configuration)
         self.shut_out(revoked)
         self._process = await asyncio.create_subprocess_exec(
             *(program, "-c", "broker/mosquitto.conf"),
@@ -92,13 +92,19 @@ class Mosquitto:
 
     def shut_out(self, revoked: list[str]) -> None:
         access = topics.mosquitto_access_list(self._credentials.key.did, revoked)
-        write_file(self._credentials.folder / "broker" / "access.list", access.encode())
+        self._provide("access.list", access)
         self._signal(signal.SIGHUP)  # the list then applies to open connections too
 
     async def stop(self) -> None:
         self._signal(signal.SIGKILL)  # it stores nothing
         if self._watching:
             await self._watching
+
+    def _provide(self, name: str, text: str) -> None:
+        """An ordinary start writes nothing, and so works on a full or read-only card."""
+        path = self._credentials.folder / "broker" / name
+        if not path.is_file() or path.read_bytes() != text.encode():
+            write_file(path, text.encode())
 
     def _signal(self, number: int) -> None:
         if self._process:

@@ -29,6 +29,7 @@ from agent_neo.runtime.limits import FRAME_BYTES_MAX, HOPS_MAX, RETURN_ROUTES_MA
 from agent_neo.runtime.recent import Recent
 
 _STATUSES_A_PACKET = FRAME_BYTES_MAX // STATUS_BYTES_MAX // 2
+_RIVALRY_A_STATUS, _RIVALRY_MAX = 3, 60  # in ticks; a restart meets only a few old statuses
 
 
 class Heard(NamedTuple):
@@ -67,6 +68,19 @@ class Router:
         self._report: bytes | None = None
         self._version = 0  # the highest of ours that is known to be about
         self._dropped_a_status = False
+        self._rivalry = 0
+        self._owes_a_status = False
+
+    @property
+    def has_rival(self) -> bool:
+        """Whether another machine is signing statuses as this node."""
+        return self._rivalry > _RIVALRY_MAX
+
+    def tick(self) -> None:
+        self._rivalry = max(self._rivalry - 1, 0)
+        if self._owes_a_status and not self.has_rival:
+            self._owes_a_status = False
+            self._announce()
 
     def link_up(self, peer: Peer) -> None:
         self._linked.add(peer)
@@ -178,7 +192,12 @@ class Router:
             # From before our restart. Counting on from it spares us a counter on flash, and a clock.
             if heard.status.version >= self._version:
                 self._version = heard.status.version
-                self._announce()
+                self._rivalry += _RIVALRY_A_STATUS
+                if self.has_rival:  # it answers each of ours with one of its own, for ever
+                    self._rivalry = 2 * _RIVALRY_MAX
+                    self._owes_a_status = True
+                else:
+                    self._announce()
             return False
         if known and heard.rank <= known.rank:
             return False

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 from msgspec import Meta, Struct
 
 from agent_neo.identity.signed import Signed
-from agent_neo.ledger.record import Seq
+from agent_neo.ledger.spans import Seq
 from agent_neo.runtime.limits import HOPS_MAX
 
 #: A node's DID. A host adds "/" and a session, because several commands may run on one key at once.

@@ -29,12 +29,16 @@ class Budget:
         self._crossed_floor_pct: float | None = None
         self._crossed_ceiling_c: float | None = None
 
-    def update(self, conditions: Conditions, thresholds: Thresholds, paused: bool) -> None:
+    def update(
+        self, conditions: Conditions, thresholds: Thresholds, paused: bool, stall: str | None = None
+    ) -> None:
         self.conditions = conditions
         # Judged during a pause too, so that resuming does not forget a low battery.
         battery = self._judge_battery(thresholds.battery_floor_pct)
         heat = self._judge_heat(thresholds.temp_ceiling_c)
-        if paused:
+        if stall:
+            self.state, self.reason = "stalled", stall
+        elif paused:
             self.state, self.reason = "paused", "paused by its owner"
         else:
             self.reason = " and ".join(filter(None, (battery, heat)))

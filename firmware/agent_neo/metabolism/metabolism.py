@@ -3,17 +3,21 @@
 import asyncio
 import logging
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
 
 from agent_neo import __version__
 from agent_neo.feature import Feature, Services
-from agent_neo.hardware.board import load_board
+from agent_neo.hardware.board import Board, load_board
 from agent_neo.hardware.devices import open_devices
 from agent_neo.ledger.settings import PAUSED
 from agent_neo.metabolism.budget import Budget, Thresholds
 from agent_neo.metabolism.conditions import Senses
 from agent_neo.metabolism.report import Report
-from agent_neo.metabolism.settings import BATTERY_FLOOR_PCT, BLOB_QUOTA_MB, BOARD, TEMP_CEILING_C
+from agent_neo.metabolism.settings import BATTERY_FLOOR_PCT, BLOB_QUOTA_MB, TEMP_CEILING_C
 from agent_neo.runtime.codec import encode
 from agent_neo.runtime.errors import BadInput
 from agent_neo.runtime.limits import ERROR_CHARS_MAX, FAULTS_REPORTED_MAX, MIB
@@ -31,17 +35,22 @@ BATTERY_NEWS_PCT = 1.0
 HEAT_NEWS_C = 3.0
 
 
+def board_of(name: str, folder: Path) -> tuple[Board, list[str]]:
+    """The node's board, and what is wrong with its board.toml."""
+    try:
+        return load_board(name, folder / BOARD_FILE), []
+    except BadInput as error:
+        # A node that stayed down over a typing mistake could not even say so.
+        return load_board(name), [str(error)]
+
+
 class Metabolism:
-    def __init__(self, services: Services, folder: Path) -> None:
+    def __init__(self, services: Services, board: Board) -> None:
         self._services = services
-        self._board_faults: list[str] = []
-        name = services.mesh.setting(BOARD)
-        try:
-            self.board = load_board(name, folder / BOARD_FILE)
-        except BadInput as error:
-            # A node that stayed down over a typing mistake could not even say so.
-            self.board = load_board(name)
-            self._board_faults.append(str(error))
+        self.board = board
+        #: The fields of the node's report that other features fill in.
+        self.news: Callable[[], Mapping[str, Any]] = dict
+        folder = services.ledger.folder
         #: What one busy core adds to the board's draw.
         self.core_w = (self.board.busy_w - self.board.idle_w) / (os.cpu_count() or 1)
         self.budget = Budget()
@@ -50,8 +59,8 @@ class Metabolism:
         def pressed() -> None:
             loop.call_soon_threadsafe(lambda: services.scheduler.spawn("The button", self._toggle_pause()))
 
-        self._devices = open_devices(self.board, folder, pressed)
-        self._senses = Senses(self._devices, folder)
+        self.devices = open_devices(self.board, folder, pressed)
+        self._senses = Senses(self.devices, folder)
         self._conditions = self._senses.read()
         self._read_s = services.clock.now_s()
         self._reported: Report | None = None
@@ -70,12 +79,12 @@ class Metabolism:
         if now_s - self._read_s >= READING_FRESH_S:
             self._conditions, self._read_s = self._senses.read(), now_s
         thresholds = Thresholds(setting(BATTERY_FLOOR_PCT), setting(TEMP_CEILING_C))
-        self.budget.update(self._conditions, thresholds, setting(PAUSED))
-        self._devices.led.show(self.budget.state)
+        self.budget.update(self._conditions, thresholds, setting(PAUSED), self._services.stall())
+        self.devices.led.show(self.budget.state)
         self._report()
 
     def _report(self) -> None:
-        faults = [*self._board_faults, *self._devices.faults, *self._services.scheduler.faults]
+        faults = [*self._services.faults(), *self.devices.faults]
         report = Report(
             self.budget.state,
             self.budget.reason,
@@ -83,6 +92,7 @@ class Metabolism:
             self._conditions.temp_c,
             __version__,
             tuple(fault[:ERROR_CHARS_MAX] for fault in faults[:FAULTS_REPORTED_MAX]),
+            **self.news(),
         )
         if self._reported is None or self._reported.state != report.state:
             log.info("Now %s%s", report.state, f": {report.reason}" if report.reason else "")
@@ -98,12 +108,15 @@ class Metabolism:
 
     async def _evict_blobs(self) -> None:
         services = self._services
-        quota_bytes = services.mesh.setting(BLOB_QUOTA_MB) * MIB
-        unused_since_ms = services.clock.wall_ms() - BLOB_GRACE_MS
-        await asyncio.to_thread(services.blobs.evict, services.pinned(), quota_bytes, unused_since_ms)
+        is_short = self.budget.disk_shortage(0) is not None
+        quota_bytes = 0 if is_short else services.mesh.setting(BLOB_QUOTA_MB) * MIB
+        now_ms = services.clock.wall_ms()
+        await asyncio.to_thread(
+            services.blobs.evict, services.pinned(), quota_bytes, now_ms - BLOB_GRACE_MS, now_ms
+        )
 
     async def _close(self) -> None:
-        self._devices.close()
+        self.devices.close()
 
 
 def _is_news(report: Report, last: Report) -> bool:
@@ -112,7 +125,7 @@ def _is_news(report: Report, last: Report) -> bool:
 
     same_readings = (report.battery_pct, report.temp_c) == (last.battery_pct, last.temp_c)
     return (
-        (report.state, report.faults) != (last.state, last.faults)
+        replace(report, reason=last.reason, battery_pct=last.battery_pct, temp_c=last.temp_c) != last
         or (same_readings and report.reason != last.reason)  # else the reason merely quotes a new reading
         or moved(report.battery_pct, last.battery_pct, BATTERY_NEWS_PCT)
         or moved(report.temp_c, last.temp_c, HEAT_NEWS_C)

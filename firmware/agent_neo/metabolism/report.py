@@ -1,21 +1,22 @@
 """What a node says of its own condition, in its status."""
 
-from typing import Literal
-
 from msgspec import Struct
 
+from agent_neo.hardware.interfaces import State
 from agent_neo.mesh.mesh import Mesh
 from agent_neo.runtime.codec import decode
 from agent_neo.runtime.errors import Invalid
 
 
 class Report(Struct, frozen=True, omit_defaults=True):
-    state: Literal["active", "conserving", "paused"]
+    state: State
     reason: str = ""
     battery_pct: float | None = None
     temp_c: float | None = None
     release: str = ""
     faults: tuple[str, ...] = ()
+    is_clock_set: bool = True
+    clashes: tuple[tuple[str, str], ...] = ()  # its neighbours that are clones: the DID, and the serial
 
 
 def report_of(mesh: Mesh, node: str) -> Report | None:

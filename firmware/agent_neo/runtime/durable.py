@@ -1,8 +1,9 @@
-"""Writes that a power cut leaves either whole or undone."""
+"""Writes that a power cut leaves either whole or undone. All that a member stores goes through here."""
 
 import os
 import sys
-import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ from agent_neo.runtime.errors import NeoError
 T = TypeVar("T")
 
 UNFINISHED_SUFFIX = ".unfinished"
+_BINARY = getattr(os, "O_BINARY", 0)  # Windows would otherwise translate line ends
 
 
 class _Versioned(msgspec.Struct):
@@ -22,34 +24,77 @@ class _Versioned(msgspec.Struct):
 def write_file(path: Path, data: bytes) -> None:
     """Replace `path` atomically and durably. Only this user can read it (0600), from its first byte."""
     make_folder(path.parent)
-    descriptor, scratch = tempfile.mkstemp(dir=path.parent, suffix=UNFINISHED_SUFFIX)
+    scratch = path.with_name(os.urandom(8).hex() + UNFINISHED_SUFFIX)
     try:
-        with open(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
+        with _opened(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as descriptor:
+            _write_all(descriptor, data)
             os.fsync(descriptor)
         os.replace(scratch, path)
     except BaseException:
-        os.unlink(scratch)
+        with suppress(OSError):
+            os.unlink(scratch)
         raise
-    _sync_folder(path.parent)
+    sync_folder(path.parent)
+
+
+def write_at(path: Path, offset: int, data: bytes) -> None:
+    """Overwrite part of a file, and make all of it durable. A power cut can garble the blocks touched."""
+    descriptor = os.open(path, os.O_WRONLY | _BINARY)
+    try:
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        _write_all(descriptor, data)
+        getattr(os, "fdatasync", os.fsync)(descriptor)  # macOS and Windows have only the second
+    finally:
+        os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    """A power cut may bring the file back, until its folder is synced."""
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def sweep(folder: Path) -> None:
+    """Delete what interrupted writes left behind. Nobody else may be writing to `folder`."""
+    for path in folder.glob(f"*{UNFINISHED_SUFFIX}"):
+        remove(path)
 
 
 def make_folder(folder: Path) -> None:
     if not folder.is_dir():
         make_folder(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        _sync_folder(folder.parent)
+        with suppress(FileExistsError):
+            os.mkdir(folder, 0o700)
+        sync_folder(folder.parent)
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     """A new name is durable only once its folder is. Windows cannot open a folder to sync it."""
     if sys.platform != "win32":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
+        with _opened(folder, os.O_RDONLY) as descriptor:
             os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+
+
+def forget_cached(path: Path) -> None:
+    """So that the next read tests the card, not the kernel's memory of it."""
+    if sys.platform == "linux":
+        with suppress(OSError), _opened(path, os.O_RDONLY) as descriptor:
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@contextmanager
+def _opened(path: Path, flags: int) -> Iterator[int]:
+    descriptor = os.open(path, flags | _BINARY, 0o600)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
 
 
 def write_json(path: Path, version: int, value: msgspec.Struct) -> None:

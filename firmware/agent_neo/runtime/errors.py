@@ -19,3 +19,11 @@ class Invalid(NeoError):
 
 class Unavailable(NeoError):
     """A peer or blob is out of reach for now."""
+
+
+class Damaged(NeoError):
+    """Stored bytes are not what was written."""
+
+
+class DiskTrouble(NeoError):
+    """The disk is full, read-only or failing."""

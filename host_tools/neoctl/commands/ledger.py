@@ -1,9 +1,9 @@
-"""`neoctl ledger`."""
+"""`neoctl ledger`: reading and verifying. Its commands that change things are in `repairs`."""
 
-import heapq
-from collections import deque
+import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,48 +11,38 @@ import msgspec
 import typer
 
 from agent_neo.catalogue import KINDS
-from agent_neo.identity.credentials import MEMBER_FILE
+from agent_neo.identity.credentials import Credentials, is_members
 from agent_neo.ledger.ledger import Ledger
-from agent_neo.ledger.record import LogId, Record, Ref
-from agent_neo.ledger.verify import verify_ledger
+from agent_neo.ledger.verify import describe_missing, verify_ledger
 from agent_neo.runtime.clock import SystemClock
 from agent_neo.runtime.errors import BadInput
-from neoctl.fleet import load_credentials, open_fleet
+from neoctl.commands import repairs
+from neoctl.fleet import open_fleet
 from neoctl.options import CsvOption, FleetOption, JsonOption, OfflineOption, fleet_folder, pass_fleet_down
-from neoctl.printing import count_of, print_csv, print_json, print_table, say, timestamp
-from neoctl.results import choose_form
+from neoctl.printing import count_of, print_csv, print_json, print_json_lines, print_table, say
+from neoctl.records import Choice, Row, authors_called, check_kind, chosen_rows, moment_ms
+from neoctl.results import Form, choose_form
 from neoctl.session import catch_up
 
 app = typer.Typer(no_args_is_help=True)
+app.add_typer(repairs.app)
 StateOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Read this node's folder instead.")]
-KindOption = Annotated[str, typer.Option(help="Only kinds that start with this, such as job.receipt.")]
 _TABLE_OMITS = ("signature", "worker", "skill_cid", "inputs_cid")
-
-
-class Row(msgspec.Struct):
-    time: str  # by the author's own clock
-    author: str
-    kind: str
-    did: str
-    log: str
-    epoch: str
-    seq: int
-    void: bool  # written after its author's revocation
-    body: dict[str, Any]
+_CLOCK_MARKS = {"set": "", "corrected": " corrected", "unset": " unset"}
+_ROWS_AT_ONCE = 1000
 
 
 @app.callback()
 def ledger(fleet: FleetOption = None) -> None:
-    """Check and read the signed record of all that happened."""
+    """Check, read and repair the signed record of all that happened."""
     pass_fleet_down(fleet)
 
 
 @app.command()
 def verify(state: StateOption = None, as_json: JsonOption = False, fleet: FleetOption = None) -> None:
     """Check every byte, hash and signature. Changes nothing, and is safe while a node runs."""
-    folder = state or fleet_folder(fleet)
-    with _read_only(folder) as opened:
-        verdict = verify_ledger(folder, opened)
+    with _read_only(state or fleet_folder(fleet)) as opened:
+        verdict = verify_ledger(opened)
     if as_json:
         print_json({"ok": not verdict.problems, **msgspec.to_builtins(verdict)})
     elif verdict.problems:
@@ -61,59 +51,97 @@ def verify(state: StateOption = None, as_json: JsonOption = False, fleet: FleetO
         void = f", of which {verdict.void:,} are void" if verdict.void else ""
         extent = f"{count_of(verdict.records, 'record')} in {count_of(verdict.logs, 'log')}"
         print(f"The ledger verifies: {extent}{void}.")
+    if verdict.dropped:
+        say(f"{count_of(verdict.dropped, 'old record')} made way for new ones, being held elsewhere.")
+    for absent in verdict.elsewhere:
+        say(f"{absent}.")
     for copy in verdict.set_aside:
         say(f"Bytes that were found damaged earlier are kept in {copy}.")
-    if verdict.problems:
-        say("The ledger is damaged. When next used, it sets the damage aside and refills from peers.")
-        raise typer.Exit(1)
+    if verdict.is_damaged:
+        command = "A running node mends it, at once if told by `neoctl ledger repair NAME`" if state else ""
+        say(f"The ledger is damaged. {command or '`neoctl ledger repair` mends it'}, with its peers' help.")
+    raise typer.Exit(1 if verdict.problems else 0)
 
 
-@app.command()
-def show(
-    kind: KindOption = "",
-    last: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the latest N.")] = None,
-    state: StateOption = None,
-    as_json: JsonOption = False,
-    offline: OfflineOption = False,
-    fleet: FleetOption = None,
-) -> None:
-    """Collect from the nodes in reach, then show the records, oldest first."""
-    with _source(state, fleet, offline) as opened:
-        rows = deque(_rows(opened, kind), last) if last else _rows(opened, kind)
-        if as_json:
-            for row in rows:
-                print_json(row)
-        else:
-            lines = ((row.time, row.author, f"{row.log}:{row.seq}", row.kind, _gist(row)) for row in rows)
-            print_table(("TIME", "AUTHOR", "PLACE", "KIND", "CONTENT"), lines)
-
-
-@app.command()
-def export(
-    kind: KindOption = "",
+@app.command("show", help="Collect from the nodes in reach, then show the records as a table, oldest first.")
+@app.command("export", help="Collect from the nodes in reach, then print the records as JSON lines, or CSV.")
+def read(
+    context: typer.Context,
+    node: Annotated[
+        list[str] | None, typer.Option("--node", "--on", metavar="NAME", help="Only this member's records.")
+    ] = None,
+    kind: Annotated[str, typer.Option(help="Only kinds that start with this, such as sensor.")] = "",
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="2027-03-01, 2027-03-01T06:30 or 7d.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Before this time, or up to this day's end.")
+    ] = None,
+    last: Annotated[
+        int | None, typer.Option(min=1, max=10**9, metavar="N", help="Only the latest N.")
+    ] = None,
     state: StateOption = None,
     as_json: JsonOption = False,
     as_csv: CsvOption = False,
     offline: OfflineOption = False,
     fleet: FleetOption = None,
 ) -> None:
-    """Collect from the nodes in reach, then print the records as JSON lines, or as CSV."""
-    is_csv = choose_form(as_json, as_csv) == "csv"
+    form = choose_form(as_json or (context.info_name == "export" and not as_csv), as_csv)
+    since_ms = -math.inf if since is None else moment_ms(since, "--since")
+    until_ms = math.inf if until is None else moment_ms(until, "--until", whole_day=True)
+    if since_ms >= until_ms:
+        raise BadInput("--since is not before --until, so no record could match.")
     with _source(state, fleet, offline) as opened:
-        if is_csv:
-            print_csv([Row.__struct_fields__])
-        for row in _rows(opened, kind):
-            if is_csv:
-                print_csv([(*msgspec.structs.astuple(row)[:-1], msgspec.json.encode(row.body))])
-            else:
-                print_json(row)
+        choice = Choice(
+            authors_called(opened, node) if node else None, kind.lower(), since_ms, until_ms, last
+        )
+        rows = chosen_rows(opened, choice)
+        if not (first := list(islice(rows, 1))):
+            check_kind(opened, choice.kind)
+        is_one_kind = sum(known.startswith(choice.kind) for known in opened.table.kinds) == 1
+        _print(chain(first, rows), form, list(first[0].body) if first and is_one_kind else None)
+        for loss in describe_missing(opened):
+            say(f"{loss}. See `neoctl ledger verify`.")
+
+
+def _print(rows: Iterator[Row], form: Form, fields: list[str] | None) -> None:
+    """In CSV, the `fields` of records of one kind get a column each."""
+    if form == "table":
+        lines = (
+            (
+                row.time[:19] + "Z" + _CLOCK_MARKS[row.clock],
+                row.author,
+                f"{row.log}:{row.seq}",
+                row.kind,
+                _gist(row),
+            )
+            for row in rows
+        )
+        print_table(("TIME", "AUTHOR", "PLACE", "KIND", "CONTENT"), lines)
+    elif form == "csv":
+        own = Row.__struct_fields__[:-1]
+        print_csv([[*own, *(f"body_{name}" if name in own else name for name in fields or ["body"])]])
+        print_csv(
+            [
+                *msgspec.structs.astuple(row)[:-1],
+                *map(_cell, map(row.body.get, fields) if fields else [row.body]),
+            ]
+            for row in rows
+        )
+    else:
+        while some := list(islice(rows, _ROWS_AT_ONCE)):
+            print_json_lines(some)
+
+
+def _cell(value: Any) -> Any:
+    return value if value is None or isinstance(value, str | float | int) else msgspec.json.encode(value)
 
 
 @contextmanager
 def _read_only(folder: Path) -> Iterator[Ledger]:
-    if not (folder / MEMBER_FILE).is_file():
+    if not is_members(folder):
         raise BadInput(f"{folder} is neither a fleet's folder nor a node's. Check --fleet or --state.")
-    with closing(Ledger(folder, load_credentials(folder).founder, SystemClock(), writable=False)) as opened:
+    with closing(Ledger(folder, Credentials.load(folder).founder, SystemClock(), writable=False)) as opened:
         opened.table.add(KINDS)
         yield opened
 
@@ -129,21 +157,7 @@ def _source(state: Path | None, fleet: Path | None, offline: bool) -> Iterator[L
             yield host.ledger
 
 
-def _rows(ledger: Ledger, kind: str) -> Iterator[Row]:
-    """Each log in its own order, whatever its clock did, and the logs merged by time."""
-
-    def records(log: LogId) -> Iterator[tuple[Ref, Record]]:
-        return (entry for batch in ledger.batches(log) for entry in batch if entry[1].kind.startswith(kind))
-
-    membership = ledger.membership
-    for ref, record in heapq.merge(*map(records, sorted(ledger.index)), key=lambda entry: entry[1].time_ms):
-        log, author = ref.log, membership.members.get(ref.log.author)
-        body = ledger.table.body_of(record, log.stream, author.role) if author else None
-        place = (log.author, log.stream, log.epoch, ref.seq, not membership.counts(ref))
-        content = body.describe() if body else {"msgpack": record.body}
-        yield Row(timestamp(record.time_ms), membership.name_of(log.author), record.kind, *place, content)
-
-
 def _gist(row: Row) -> str:
     fields = (f"{name}={value}" for name, value in row.body.items() if name not in _TABLE_OMITS)
-    return ("(void) " if row.void else "") + " ".join(fields)
+    branch = f"(branch {row.branch.partition('-')[2][:8]}) " if row.branch else ""
+    return ("(void) " if row.void else "") + branch + " ".join(fields)

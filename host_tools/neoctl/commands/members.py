@@ -114,6 +114,28 @@ def _require_free(fleet: Fleet, name: str, role: Role, folder: Path) -> None:
 
 
 @app.command()
+def rebuild(
+    name: str,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to put the node's new folder.")],
+    fleet: FleetOption = None,
+) -> None:
+    """Make a node's folder again, when its card has died. Needs the owner's passphrase.
+
+    The node keeps its name, key and settings, and fetches its journal from its peers. If the card was
+    stolen, revoke the node instead.
+    """
+    from neoctl import enrolment
+
+    with open_fleet(fleet) as opened:
+        enrolment.require_unused(out)
+        catch_up(opened, journals=True)
+        node = opened.own_node(name)
+        enrolment.rebuild_node(opened, enrolment.unlock(opened, existing_passphrase), node, out)
+    say(f"Rebuilt {node.name}. Move {out} to its computer, and use it there with `neod run --state DIR`.")
+    say("If it had a board.toml, put that back too: its peers have no copy.")
+
+
+@app.command()
 def revoke(name: str, fleet: FleetOption = None) -> None:
     """Shut a member out for good. What it recorded until now stands. Needs the owner's passphrase."""
     from neoctl import enrolment

@@ -77,13 +77,14 @@ def _set_paused(fleet: Path | None, name: str, paused: bool) -> None:
         await session.record(session.settings.change(PAUSED, node, str(paused).lower()))
 
         def obeyed() -> bool:
-            state = status_of(session, node).state
-            return state != "overdue" and (state == "paused") == paused
+            state = status_of(session, node, {}).state
+            return state == "stalled" or (state != "overdue" and (state == "paused") == paused)
 
         await session.mesh.until(lambda: obeyed() or node.did not in session.mesh.router.reachable, ANSWER_S)
-        now = status_of(session, node)
+        now = status_of(session, node, {})
         if obeyed():
-            say(f"{node.name} is {now.state}{f': {now.reason}' if now.state == 'conserving' else ''}.")
+            why = f": {now.reason}" if now.state in ("conserving", "stalled") else ""
+            say(f"{node.name} is {now.state}{why}.")
         else:
             say(f"{node.name} will {'pause' if paused else 'resume'} when this reaches it.")
 

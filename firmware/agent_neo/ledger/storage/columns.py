@@ -15,8 +15,17 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct, msgpack
 
-from agent_neo.ledger.numeric import Decimals, Deltas, Read, Table, Write, to_bytes, to_words, write_floats
 from agent_neo.ledger.record import Record
+from agent_neo.ledger.storage.numeric import (
+    Decimals,
+    Deltas,
+    Read,
+    Table,
+    Write,
+    to_bytes,
+    to_words,
+    write_floats,
+)
 from agent_neo.runtime.codec import decode, encode
 from agent_neo.runtime.errors import Invalid
 

@@ -1,0 +1,172 @@
+"""Reads a ledger for people: chosen records, oldest first, with their times corrected."""
+
+import difflib
+import heapq
+import math
+import re
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from operator import itemgetter
+from typing import Any, Literal
+
+import msgspec
+
+from agent_neo.housekeeping.records import ClockSet
+from agent_neo.ledger.ledger import Ledger
+from agent_neo.ledger.record import LogId, Record
+from agent_neo.ledger.spans import Spans
+from agent_neo.ledger.storage.segment import Run
+from agent_neo.runtime.codec import decode
+from agent_neo.runtime.errors import BadInput
+from neoctl.printing import timestamp
+
+_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+class Row(msgspec.Struct, gc=False):
+    time: str
+    clock: Literal["set", "corrected", "unset"]  # the author's, when it wrote the record
+    author: str
+    kind: str
+    did: str
+    log: str
+    epoch: str
+    branch: str
+    seq: int
+    void: bool  # written after its author's revocation
+    body: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Choice:
+    authors: frozenset[str] | None = None
+    kind: str = ""  # the start of one
+    since_ms: float = -math.inf
+    until_ms: float = math.inf  # not included
+    last: int | None = None
+
+    def may_be_in(self, run: Run) -> bool:
+        is_in_time = run.has_unset_clock or (
+            run.latest_ms >= self.since_ms and run.earliest_ms < self.until_ms
+        )
+        return is_in_time and any(kind.startswith(self.kind) for kind in run.kinds)
+
+
+def moment_ms(text: str, option: str, *, whole_day: bool = False) -> int:
+    """With `whole_day`, a bare date means its end."""
+    text = text.strip()
+    if ago := re.fullmatch(r"([0-9]{1,9}) ?([smhdw])", text.lower()):
+        return round((time.time() - int(ago[1]) * _UNITS_S[ago[2]]) * 1000)
+    try:
+        moment = datetime.fromisoformat(text.upper())
+        if whole_day and len(text) <= len(str(date.min)):
+            moment += timedelta(days=1)
+        return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
+    except (ValueError, OverflowError):
+        raise BadInput(
+            f"{option} cannot be {text[:40]!r}. Give a date such as 2027-03-01, a time such as "
+            "2027-03-01T06:30 (UTC, unless it ends in an offset), or an age such as 12h or 7d."
+        ) from None
+
+
+def authors_called(ledger: Ledger, names: list[str]) -> frozenset[str]:
+    """Revoked members too, whose records stand."""
+    members = ledger.membership.members.values()
+    for name in names:
+        if not any(name.lower() == member.name or name == member.did for member in members):
+            raise BadInput(
+                f"The fleet has no member called {name!r}. {_hint(name, [m.name for m in members])}"
+            )
+    return frozenset(m.did for m in members if m.did in names or m.name in map(str.lower, names))
+
+
+def check_kind(ledger: Ledger, kind: str) -> None:
+    """Only once nothing was found: a later release may have written kinds that this one does not know."""
+    if not any(known.startswith(kind) for known in ledger.table.kinds):
+        raise BadInput(f"No kind of record starts with {kind!r}. {_hint(kind, list(ledger.table.kinds))}")
+
+
+def chosen_rows(ledger: Ledger, choice: Choice) -> Iterator[Row]:
+    """Each log in its own order, whatever its clock did, and the logs merged by time."""
+    logs = [
+        log for log in sorted(ledger.store.logs) if choice.authors is None or log.author in choice.authors
+    ]
+    offsets = _clock_offsets(ledger, logs)
+    rows = map(
+        itemgetter(1), heapq.merge(*(_rows(ledger, log, choice, offsets) for log in logs), key=itemgetter(0))
+    )
+    return iter(deque(rows, choice.last)) if choice.last else rows
+
+
+def _hint(text: str, known: list[str]) -> str:
+    nearest = difflib.get_close_matches(text.lower(), known, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"There are: {', '.join(sorted(set(known))[:30])}."
+
+
+def _clock_offsets(ledger: Ledger, logs: list[LogId]) -> dict[tuple[str, int], int]:
+    """By author and spell."""
+    corrections = []
+    for log in logs:
+        for batch in ledger.store.holding_kinds(log, ledger.store.held(log).spans, [ClockSet.kind]):
+            for ref, record in batch:
+                body = (
+                    ledger.table.body_of(record, log.stream, "node") if record.kind == ClockSet.kind else None
+                )
+                if isinstance(body, ClockSet) and ledger.membership.counts(ref):
+                    corrections.append(
+                        (body.source != "step", record.time_ms, log.author, body.spell, body.offset_ms)
+                    )
+    return {(author, spell): offset_ms for _, _, author, spell, offset_ms in sorted(corrections)}
+
+
+def _rows(
+    ledger: Ledger, log: LogId, choice: Choice, offsets: dict[tuple[str, int], int]
+) -> Iterator[tuple[int, Row]]:
+    membership, body_of = ledger.membership, ledger.table.body_of
+    name, author = membership.name_of(log.author), membership.members.get(log.author)
+    last_counted = membership.last_counted(log)
+    spans = ledger.store.held(log).spans - ledger.standing.forks.moved(log)
+    if choice.last and choice == Choice(choice.authors, last=choice.last):
+        spans = _tail(spans, choice.last)
+    shown_ms, shown = None, ""
+    for batch in ledger.store.batches(log, spans, choice.may_be_in):
+        wanted = batch.spans & spans
+        for seq, data in enumerate(batch.records, batch.first_seq):
+            record = decode(data, Record)
+            offset_ms = offsets.get((log.author, record.unset_clock)) if record.unset_clock else 0
+            time_ms = record.time_ms + (offset_ms or 0)
+            if record.kind.startswith(choice.kind) and choice.since_ms <= time_ms < choice.until_ms:
+                if seq > wanted.ranges[0][1] and seq not in wanted:
+                    continue
+                if time_ms != shown_ms:
+                    shown_ms, shown = time_ms, timestamp(time_ms, "milliseconds")
+                body = body_of(record, log.stream, author.role) if author else None
+                yield (
+                    time_ms,
+                    Row(
+                        shown,
+                        "set" if not record.unset_clock else "unset" if offset_ms is None else "corrected",
+                        *(
+                            name,
+                            record.kind,
+                            log.author,
+                            log.stream,
+                            log.epoch,
+                            log.branch,
+                            seq,
+                            seq > last_counted,
+                        ),
+                        body.describe() if body else {"msgpack": record.body},
+                    ),
+                )
+
+
+def _tail(spans: Spans, count: int) -> Spans:
+    for first, last in reversed(spans.ranges):
+        count -= last - first + 1
+        if count <= 0:
+            return spans - Spans.of(1, first - count - 1)
+    return spans
