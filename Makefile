@@ -26,7 +26,7 @@ test: venv
 	$(BIN)/pytest -m 'not slow' -n 3
 
 test-slow: .venv/.bench-installed
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -n 3
 
 lint: venv
 	$(BIN)/ruff check .

@@ -23,6 +23,8 @@ from neoctl.printing import say
 T = TypeVar("T")
 M = TypeVar("M", bound=Message)
 
+CLOCKS_S = 2.0
+
 
 class Session(Services):
     def __init__(self, fleet: Fleet) -> None:
@@ -34,7 +36,7 @@ class Session(Services):
         """Finds what nodes there are, and catches up with them."""
         self.mesh.start()
         await joining.find_nodes(self.mesh)
-        self._tell_the_time()
+        await self._tell_the_time()
         await self.catch_up()
         await self.deliver()  # what was recorded while no node was in reach
 
@@ -71,11 +73,16 @@ class Session(Services):
         await self.mesh.until(lambda: answers or not self.mesh.reaches(node), timeout_s)
         return answers[0] if answers else None
 
-    def _tell_the_time(self) -> None:
-        for node in self.mesh.own_nodes_in_reach():
-            report = report_of(self.mesh, node)
-            if node in self.mesh.router.neighbours or not (report and report.is_clock_set):
-                self.mesh.send(node, TimeIs(self.clock.wall_ms()))
+    async def _tell_the_time(self) -> None:
+        mesh = self.mesh
+
+        def unset() -> list[str]:
+            reports = ((node, report_of(mesh, node)) for node in mesh.own_nodes_in_reach())
+            return [node for node, report in reports if report and not report.is_clock_set]
+
+        for node in {*unset(), *mesh.router.neighbours.intersection(mesh.own_nodes_in_reach())}:
+            mesh.send(node, TimeIs(self.clock.wall_ms()))
+        await mesh.until(lambda: not unset(), CLOCKS_S)  # so that this visit collects the corrections too
 
     def why_unreached(self, node: str) -> str:
         failure = self.mesh.dialing.failures.get(node)

@@ -84,3 +84,12 @@ devices.open_devices(board.load_board("generic"), pathlib.Path(), print)
 print({"gpiozero", "psutil"} & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_sensors_are_named_by_their_section_and_a_mistyped_key_is_caught(tmp_path):
+    file = tmp_path / "board.toml"
+    file.write_text('[sensors.soil]\npath = "probe"\ndivide_by = 1000\n')
+    assert load_board("pi-4", file).sensors["soil"].divide_by == 1000
+    file.write_text('[sensors.soil]\npath = "probe"\ndivideby = 1000\n')
+    with pytest.raises(BadInput, match=r"Did you mean `sensors\.NAME\.divide_by`"):
+        load_board("pi-4", file)

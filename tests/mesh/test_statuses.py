@@ -165,3 +165,17 @@ def test_link_that_one_end_denies_leads_nowhere():
     network = Network("abc", ["ab", "bc"])
     network["a"].receive(did("b"), encode(Statuses([status_by("c", b"with no links")])))
     assert network.reachable_from("a") == {"a", "b"}
+
+
+def test_node_stops_outbidding_a_copy_of_itself_and_says_so():
+    network = Network(["a", "b"], [("a", "b")])
+    a, answers = network["a"], 0
+    for _ in range(200):
+        rivals = status_by("a", b"copy", a.statuses[did("a")].status.version + 1)
+        a.receive(did("b"), encode(Statuses([rivals])))
+        answers += network.settle()
+    assert a.has_rival and 0 < answers < 30
+
+    for _ in range(200):
+        a.tick()
+    assert network.settle() == 1 and not a.has_rival

@@ -59,9 +59,15 @@ class Continuity:
             self._lacks_history = self._is_restored = False
 
     def _has_heard_all(self) -> bool:
-        catch_up = self._services.mesh.catch_up
+        """From a node that may have kept our journal, or from a host if the owner has no other."""
+        mesh, catch_up = self._services.mesh, self._services.mesh.catch_up
+        others = {node.did for node in mesh.membership.nodes() if node.owner == mesh.member.owner} - {
+            mesh.did
+        }
         answered = [peer for peer in catch_up.partners if catch_up.has_answered(peer)]
-        return bool(answered) and not any(map(catch_up.is_behind, answered))
+        return any(peer in others or not others for peer in answered) and not any(
+            map(catch_up.is_behind, answered)
+        )
 
     def _quarantines(self) -> dict[str, str]:
         return self._services.ledger.standing.forks.describe(self._services.mesh.membership)
@@ -69,7 +75,7 @@ class Continuity:
     def _faults(self) -> Iterator[str]:
         mesh = self._services.mesh
         if self._lacks_history and not self._has_heard_all():
-            yield "It is waiting to fetch its own history from a peer. Meanwhile it records in a new epoch."
+            yield "It is waiting to fetch its own history from a neighbour. Meanwhile it goes on recording."
         yield from (f"{why}." for author, why in self._quarantines().items() if author != mesh.did)
         if mesh.router.has_rival:
             yield "Another machine is running with this node's key. Stop one, or revoke the node."

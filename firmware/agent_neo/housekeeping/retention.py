@@ -113,7 +113,7 @@ class Retention:
         return self._store.size_bytes - int(self._services.mesh.setting(LEDGER_QUOTA_MB) * MIB)
 
     def _short_bytes(self) -> int:
-        return DISK_RESERVE_BYTES - shutil.disk_usage(self._store.folder.parent).free
+        return DISK_RESERVE_BYTES - shutil.disk_usage(self._store.folder).free
 
     def _explain(self) -> Iterator[str]:
         if self._over_quota_bytes() > 0:

@@ -4,6 +4,7 @@ Until it is told, the time runs on steadily from boot, whatever the system's clo
 recorded afterwards, corrects every record of that spell.
 """
 
+import asyncio
 import secrets
 from collections.abc import Callable
 from typing import Annotated
@@ -15,7 +16,6 @@ from agent_neo.hardware.wall_clock import ClockReading
 from agent_neo.housekeeping.records import ClockSet, TimeSource
 from agent_neo.ledger.record import Stamp
 from agent_neo.mesh.signal import Message, Peer
-from agent_neo.runtime.errors import NeoError
 from agent_neo.runtime.scheduler import Chore
 
 STEP_MS = 2000
@@ -35,12 +35,14 @@ class Timekeeper:
         self._spell = 1 + secrets.randbits(31)
         self._is_spell_used = False
         self._unsaved: ClockSet | None = None
+        self._saving = asyncio.Lock()
         self._look()
         services.ledger.stamp = self.stamp
 
     @property
     def is_set(self) -> bool:
-        return not self._spell
+        """And the correction, if one is needed, is there to be collected."""
+        return not self._spell and not self._unsaved
 
     def feature(self) -> Feature:
         return Feature(signals={TimeIs: self._on_time}, chores=[Chore("The clock", 2.0, self._tick)])
@@ -72,15 +74,17 @@ class Timekeeper:
         mesh = self._services.mesh
         if mesh.is_host(host) and not self._read_clock().is_set:
             self._learn(message.wall_ms - self._elapsed_ms(), "host")
-            self._services.scheduler.spawn("The clock", self._tick())
-            mesh.changed()
+            self._services.scheduler.spawn("The clock", self._answer(host))
+
+    async def _answer(self, host: Peer) -> None:
+        if self._unsaved:
+            await self._tick()
+            self._services.mesh.catch_up.compare_with(host)
+        self._services.mesh.changed()
 
     async def _tick(self) -> None:
         self._look()
-        if (correction := self._unsaved) and not self._services.ledger.trouble:
-            self._unsaved = None
-            try:
+        async with self._saving:
+            if (correction := self._unsaved) and not self._services.ledger.trouble:
                 await self._services.writer.append(correction)
-            except NeoError:
-                self._unsaved = self._unsaved or correction
-                raise
+                self._unsaved = None if self._unsaved is correction else self._unsaved

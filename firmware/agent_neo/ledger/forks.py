@@ -12,7 +12,7 @@ from typing import Any
 from agent_neo.ledger.kinds import Body
 from agent_neo.ledger.membership import Membership
 from agent_neo.ledger.record import Batch, LogId
-from agent_neo.ledger.spans import NONE, Spans
+from agent_neo.ledger.spans import Spans
 from agent_neo.ledger.storage.store import Store
 
 
@@ -33,7 +33,7 @@ class Forks:
     def __init__(self, store: Store, membership: Membership, cleared: set[LogId]) -> None:
         self._store = store
         self._branches: dict[LogId, list[LogId]] = defaultdict(list)
-        self._onward: dict[LogId, LogId] = {}
+        self._homes: dict[tuple[LogId, int], LogId] = {}
         for log in sorted(store.logs):
             # A revocation that names a head has chosen its side already.
             cutoff = membership.cutoffs.get(log.trunk) if log.branch else None
@@ -58,16 +58,16 @@ class Forks:
 
     def moved(self, log: LogId) -> Spans:
         """The records of `log` that lie past a fork, and are to be read from their branch instead."""
-        onward = self._branch_after(log)
-        return self._store.held(onward).spans if onward else NONE
+        pieces = (spans & self._store.held(home).spans for spans, home in self._past_fork(log))
+        return Spans.joining(one for piece in pieces for one in piece.ranges)
 
     def strays(self) -> Iterator[Batch]:
         """The records held from before a fork was known, which have yet to be copied to their branch."""
         for trunk in list(self._branches):
             for log in self.family(trunk):
-                if onward := self._branch_after(log):
-                    past = Spans.of(onward.first_seq, self._store.held(log).seq) - self.moved(log)
-                    yield from (batch.filed_under(onward) for batch in self._store.batches(log, past))
+                for spans, home in self._past_fork(log):
+                    unmoved = spans - self._store.held(home).spans
+                    yield from (batch.filed_under(home) for batch in self._store.batches(log, unmoved))
 
     def describe(self, membership: Membership) -> dict[str, str]:
         """For each quarantined author, where its records part."""
@@ -82,9 +82,16 @@ class Forks:
                 )
         return found
 
-    def _branch_after(self, log: LogId) -> LogId | None:
-        end = self.end(log)
-        is_unnamed = log not in self._onward and end < self._store.held(log).seq
-        if is_unnamed and (hash := self._store.hash_at(log, int(end) + 1)):
-            self._onward[log] = log.branching(int(end) + 1, hash)
-        return self._onward.get(log)
+    def _past_fork(self, log: LogId) -> Iterator[tuple[Spans, LogId]]:
+        """Each unbroken range of `log` past its fork whose branch can be told, with that branch."""
+        held, end = self._store.held(log), self.end(log)
+        for first, last in (held.spans - held.spans.up_to(int(min(end, held.seq)))).ranges:
+            if (log, first) not in self._homes and (hash := self._store.hash_at(log, first)):
+                # Beyond a gap, the records may have come from either side.
+                alike = (
+                    b for b in self._branches[log.trunk] if b != log and self._store.hash_at(b, first) == hash
+                )
+                if home := log.branching(first, hash) if first == end + 1 else next(alike, None):
+                    self._homes[log, first] = home
+            if (log, first) in self._homes:
+                yield Spans.of(first, last), self._homes[log, first]

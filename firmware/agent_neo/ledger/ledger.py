@@ -143,7 +143,8 @@ class Ledger:
         if transaction.batches and not transaction.is_durable:
             if transaction.has_skipped:
                 self.store.notes.save()  # first, or a power cut would make the gap look like damage
-            self._scribe.commit(transaction.batches)
+            # Reading may just have found the ring damaged, and a commit must not cover that up.
+            (self._scribe.commit if self.store.is_writable else self._scribe.seal)(transaction.batches)
             transaction.is_durable, self.trouble = True, None
 
     def mend(self) -> None:

@@ -48,7 +48,7 @@ class Transaction:
         self._own_log = own_log
         self._stamp = stamp
         self._latest: dict[LogId, Head] = {}
-        self._forked: set[LogId] = set()
+        self._put_off: set[LogId] = set()
 
     def append(self, key: Key, *bodies: Body, after: Sequence[Ref] = (), stamps: Sequence[Stamp] = ()) -> Ref:
         """Sign `bodies` as one batch, dated now unless each has a stamp. Returns the place of the last."""
@@ -71,12 +71,13 @@ class Transaction:
     def receive(self, sent: Batch, *, sender_has_earlier: bool = False) -> None:
         """Take a peer's batch. One that is already held is ignored; one that cannot be right raises."""
         batch = sent.filed_under(self._home_of(sent))
-        log, store = batch.log, self._store
+        log, store, held = batch.log, self._store, self._store.held(batch.log).spans
         if batch.first_seq > self._standing.acceptable(log):
             raise Invalid(f"{log.author} is revoked or not a member, or its log has forked")
-        if log in self._forked or (log in self._latest and batch.first_seq <= self._latest[log].seq):
-            return None  # anything new in it will be asked for again
-        if store.hash_at(log, batch.last_seq) == batch.hash and not batch.spans - store.held(log).spans:
+        if log in self._put_off or (log in self._latest and batch.first_seq <= self._latest[log].seq):
+            # What is new in it, and whatever follows, will be asked for again.
+            return self._put_off.add(log)
+        if store.hash_at(log, batch.last_seq) == batch.hash and not batch.spans - held:
             return None
         verify_batch(sent)
         head = self._head(log)
@@ -86,10 +87,12 @@ class Transaction:
             return self._add(batch)
         if (seq := self._first_difference(batch)) is not None:
             return self._fork(batch, seq, sent.log if sender_has_earlier else None)
+        if log != sent.log and sent.first_seq > sent.log.first_seq and batch.first_seq - 1 not in held:
+            raise Invalid(f"the records of {log.author} follow no branch that is held here")
         if skipped := Spans.of(head.seq + 1, batch.first_seq - 1):
             store.notes.add("skipped", log, skipped)
             self.has_skipped = True
-        return self._add(batch.starting_at((batch.spans - store.held(log).spans).next_from(0) or 0))
+        return self._add(batch.starting_at((batch.spans - held).next_from(0) or 0))
 
     def move_strays(self) -> None:
         """Copies some of what was held from before a fork was known to its branch."""
@@ -132,7 +135,7 @@ class Transaction:
             if branch not in self._latest and not self._store.held(branch).spans:
                 self._add(side.starting_at(start).filed_under(branch))
         # Whatever else of this log came with it belongs to the branch, and will be asked for as such.
-        self._forked.add(log)
+        self._put_off.add(log)
 
     def _head(self, log: LogId) -> Head:
         held = self._store.held(log)
