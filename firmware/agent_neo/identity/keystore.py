@@ -13,6 +13,7 @@ from agent_neo.runtime.durable import read_json, write_file, write_json
 from agent_neo.runtime.errors import NeoError
 
 OWNER_KEY_VERSION = 1
+SCRYPT_COST_MAX = 2**20  # a stored cost must not be able to exhaust memory
 
 _PKCS8_ED25519_PREFIX = bytes.fromhex("302e020100300506032b657004220420")  # RFC 8410, section 7
 _SCRYPT_COST = 2**17  # 128 MiB with r = 8
@@ -22,7 +23,7 @@ class _EncryptedKey(Struct):
     """Checked as it is read, so that a damaged file is not taken for a wrong passphrase."""
 
     did: str
-    scrypt_cost: Annotated[int, Meta(ge=2, le=2**20)]
+    scrypt_cost: Annotated[int, Meta(ge=2, le=SCRYPT_COST_MAX)]
     salt: Annotated[bytes, Meta(min_length=16, max_length=16)]
     nonce: Annotated[bytes, Meta(min_length=12, max_length=12)]
     ciphertext: Annotated[bytes, Meta(min_length=32, max_length=32)]
@@ -45,7 +46,7 @@ def load_key(path: Path) -> Key:
         raise NeoError(f"The key {path} cannot be read ({error}). Restore it, or enroll anew.") from None
 
 
-def _stretch(passphrase: str, salt: bytes, cost: int) -> bytes:
+def stretch(passphrase: str, salt: bytes, cost: int) -> bytes:
     from Crypto.Protocol.KDF import scrypt  # 10 MiB that a node never needs
 
     # Keyboards differ in how they compose "é"; the passphrase must not.
@@ -59,7 +60,7 @@ def save_owner_key(path: Path, key: Key, passphrase: str) -> None:
     from Crypto.Cipher import ChaCha20_Poly1305
 
     salt = os.urandom(16)
-    cipher = ChaCha20_Poly1305.new(key=_stretch(passphrase, salt, _SCRYPT_COST))
+    cipher = ChaCha20_Poly1305.new(key=stretch(passphrase, salt, _SCRYPT_COST))
     cipher.update(key.did.encode())
     ciphertext, tag = cipher.encrypt_and_digest(key.seed)
     stored = _EncryptedKey(key.did, _SCRYPT_COST, salt, cipher.nonce, ciphertext, tag)
@@ -71,7 +72,7 @@ def load_owner_key(path: Path, passphrase: str) -> Key:
 
     stored = read_json(path, OWNER_KEY_VERSION, _EncryptedKey)
     try:
-        secret = _stretch(passphrase, stored.salt, stored.scrypt_cost)
+        secret = stretch(passphrase, stored.salt, stored.scrypt_cost)
         cipher = ChaCha20_Poly1305.new(key=secret, nonce=stored.nonce)
         cipher.update(stored.did.encode())
         return Key(cipher.decrypt_and_verify(stored.ciphertext, stored.tag))

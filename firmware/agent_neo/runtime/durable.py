@@ -1,9 +1,11 @@
 """Writes that a power cut leaves either whole or undone. All that a member stores goes through here."""
 
+import errno
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,13 +25,20 @@ class _Versioned(msgspec.Struct):
 
 def write_file(path: Path, data: bytes) -> None:
     """Replace `path` atomically and durably. Only this user can read it (0600), from its first byte."""
+    with writing(path) as write:
+        write(data)
+
+
+@contextmanager
+def writing(path: Path, *, replace: bool = True) -> Iterator[Callable[[bytes], None]]:
+    """`write_file`, a piece at a time. Unless `replace`, a name that is taken is a `FileExistsError`."""
     make_folder(path.parent)
     scratch = path.with_name(os.urandom(8).hex() + UNFINISHED_SUFFIX)
     try:
         with _opened(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as descriptor:
-            _write_all(descriptor, data)
+            yield partial(_write_all, descriptor)
             os.fsync(descriptor)
-        os.replace(scratch, path)
+        (os.replace if replace else _rename_if_free)(scratch, path)
     except BaseException:
         with suppress(OSError):
             os.unlink(scratch)
@@ -89,6 +98,16 @@ def _opened(path: Path, flags: int) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def _rename_if_free(old: Path, new: Path) -> None:
+    try:
+        os.link(old, new)  # unlike a rename, it fails if the name is taken
+    except OSError:
+        if os.path.lexists(new):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(new)) from None
+        os.replace(old, new)  # FAT has no links
+    remove(old)
 
 
 def _write_all(descriptor: int, data: bytes) -> None:
