@@ -1,4 +1,4 @@
-"""Gets the passphrase of an owner's key: from the environment, or from the person at the terminal."""
+"""Gets a passphrase: from the environment, or from the person at the terminal."""
 
 import os
 import sys
@@ -16,8 +16,8 @@ def _prompt(text: str, variable: str) -> str:
     return getpass(text)
 
 
-def existing_passphrase() -> str:
-    return os.environ.get(PASSPHRASE_VARIABLE) or _prompt("The owner's passphrase: ", PASSPHRASE_VARIABLE)
+def existing_passphrase(whose: str = "The owner's") -> str:
+    return os.environ.get(PASSPHRASE_VARIABLE) or _prompt(f"{whose} passphrase: ", PASSPHRASE_VARIABLE)
 
 
 def new_passphrase(owner: str, variable: str) -> str:

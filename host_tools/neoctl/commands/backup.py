@@ -1,6 +1,5 @@
 """`neoctl backup` and `restore`. Each imports its machinery late, to keep other commands quick."""
 
-import os
 import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,7 +12,7 @@ from agent_neo.runtime.limits import MIB
 from neoctl.fleet import load_credentials
 from neoctl.inputs import shown
 from neoctl.options import FleetOption, JsonOption, fleet_folder
-from neoctl.passphrase import PASSPHRASE_VARIABLE, _prompt, new_passphrase
+from neoctl.passphrase import PASSPHRASE_VARIABLE, existing_passphrase, new_passphrase
 from neoctl.printing import count_of, print_json, say
 
 if TYPE_CHECKING:
@@ -80,9 +79,7 @@ def restore(
         if vault.label != role:
             raise BadInput(f"{file} is a node's backup, not a fleet's. Restore it with --state DIR.")
         unpacking.require_empty(folder)
-        vault.unlock(
-            os.environ.get(PASSPHRASE_VARIABLE) or _prompt("The backup's passphrase: ", PASSPHRASE_VARIABLE)
-        )
+        vault.unlock(existing_passphrase("The backup's"))
         _clean_up_when_terminated()
         contents, nodes = unpacking.unpack(vault, folder)
     if as_json:

@@ -50,7 +50,7 @@ def init(
     key = enrolment.found_fleet(folder, name, passphrase)
     if as_json:
         print_json({"name": name, "did": key.did, "folder": shown(folder)})
-    say(f"Made a fleet in {folder}. Keep a copy of that folder and its passphrase: nothing can replace them.")
+    say(f"Made a fleet in {folder}. Nothing can replace it or its passphrase, so run `neoctl backup`.")
     say("Next: `neoctl enroll NAME --address HOST` for each node.")
 
 
