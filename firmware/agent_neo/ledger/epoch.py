@@ -20,24 +20,27 @@ class Epoch:
         self._path = folder / "epoch"
         self._anchor = folder / "anchor"
         self._known: str | None = None
+        self._is_in_doubt = False  # a change to the file has failed, and a power cut might undo it
 
     def current(self) -> str:
         if not self._known:
             epoch, place = load_state(self._path, tuple[str, str]) or (None, None)
-            self._known = epoch if epoch and place == self._place() else self.open()
+            self._known = epoch if epoch and not self._is_in_doubt and place == self._place() else self.open()
         return self._known
 
     def open(self) -> str:
-        epoch, self._known = secrets.token_hex(8), None
+        epoch, self._known, self._is_in_doubt = secrets.token_hex(8), None, True
         save_state(self._path, (epoch, self._place()))
+        self._is_in_doubt = False
         return epoch
 
     def abandon(self) -> None:
         """Needs no free space."""
-        self._known = None
-        if self._path.exists():
+        self._known, self._is_in_doubt = None, True
+        if self._path.parent.exists():  # even with no file: the last attempt may have failed at the sync
             remove(self._path)
             sync_folder(self._path.parent)
+        self._is_in_doubt = False
 
     def reread(self) -> None:
         self._known = None

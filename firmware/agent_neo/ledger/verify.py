@@ -1,14 +1,13 @@
 """Checks a ledger from its bytes up, trusting nothing and changing nothing."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_neo.ledger.ledger import Ledger
 from agent_neo.ledger.record import Batch, LogId, empty_head, verify_batch
 from agent_neo.ledger.spans import NONE, Spans
-from agent_neo.ledger.storage.audit import state_files
+from agent_neo.ledger.storage.audit import missing_state_files, state_files
 from agent_neo.ledger.storage.store import Store
 from agent_neo.runtime.aside import DAMAGED_FOLDER
 from agent_neo.runtime.errors import Invalid
@@ -59,17 +58,23 @@ def describe_missing(ledger: Ledger) -> list[str]:
 
 
 def _damaged_files(store: Store) -> Iterator[str]:
+    store.load()
     if store.needs_mending:
         store.load()  # look twice: a running node may have been in the middle of a commit
     if not store.ring.path.exists():
         yield f"{store.ring.path} is missing"
-    elif not store.is_writable:
+    elif store.bad_pages or not store.ring.pages:
         yield from _places(store.ring.path, store.bad_pages or [0])
     for first, last in store.missing_laps.ranges:
         yield f"{store.archive.folder}: the files of laps {first} to {last} are missing"
+    yield from (f"{path} is missing" for path in missing_state_files(store.folder.parent))
     for path in [*state_files(store.folder.parent), *sorted(store.archive.folder.glob("*.seg"))]:
-        with suppress(FileNotFoundError):  # a running node has merged it
+        try:
             yield from _places(path, damaged_pages(path))
+        except FileNotFoundError:
+            pass  # a running node has merged it
+        except OSError as error:
+            yield f"{path} cannot be read: {error.strerror}"
 
 
 def _places(path: Path, pages: list[int]) -> Iterator[str]:

@@ -75,6 +75,15 @@ def make_folder(folder: Path) -> None:
         with suppress(FileExistsError):
             os.mkdir(folder, 0o700)
         sync_folder(folder.parent)
+    elif _is_empty(folder) and not os.path.ismount(folder):
+        # Whoever made it may have been killed before that sync. Once it holds anything, the sync was done.
+        with suppress(PermissionError):
+            sync_folder(folder.parent)
+
+
+def _is_empty(folder: Path) -> bool:
+    with os.scandir(folder) as entries:
+        return next(entries, None) is None
 
 
 def sync_folder(folder: Path) -> None:

@@ -9,6 +9,7 @@ import struct
 import zlib
 from collections.abc import Iterable
 from contextlib import closing, suppress
+from hashlib import sha256
 from itertools import zip_longest
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -94,6 +95,11 @@ def read_pages(path: Path) -> list[bytes]:
         return [read_page(file, number) for number in range(count)]
 
 
+def join_pages(pages: Iterable[bytes]) -> bytes:
+    """A page that could not be read becomes zeros, so that the others keep their places."""
+    return b"".join(page or bytes(PAGE_BYTES) for page in pages)
+
+
 def read_guarded(path: Path) -> bytes:
     with closing(GuardedFile(path)) as file:
         return file.read()
@@ -134,13 +140,21 @@ def _data_pages(all_pages: int) -> int:
 
 
 def page_of(number: int, piece: bytes) -> bytes:
-    """The checksum starts from the page's number, so one that lands in the wrong place is not believed."""
     piece = piece.ljust(_ROOM, b"\0")
-    return zlib.crc32(piece, number).to_bytes(4, "little") + piece
+    return _checksum(number, piece) + piece
 
 
 def is_sound(number: int, page: bytes) -> bool:
-    return len(page) == PAGE_BYTES and int.from_bytes(page[:4], "little") == zlib.crc32(page[4:], number)
+    return len(page) == PAGE_BYTES and page[:4] == _checksum(number, page[4:])
+
+
+def _checksum(number: int, piece: bytes) -> bytes:
+    """It depends on the page's number, so that a page which lands in the wrong place is not believed.
+
+    The number is hashed because a CRC is linear: pages 0, 1 and 2 XORed together would pass as page 3.
+    """
+    start = int.from_bytes(sha256(number.to_bytes(4, "little")).digest()[:4], "little")
+    return zlib.crc32(piece, start).to_bytes(4, "little")
 
 
 def _xor(pages: Iterable[bytes]) -> bytes:

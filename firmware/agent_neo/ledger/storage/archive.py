@@ -1,5 +1,6 @@
 """The folder of segments, as a reader sees it. Its files never change, so what is known of one stays true."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -43,6 +44,7 @@ class Archive:
         self.segments: dict[Name, Segment] = {}  # oldest first
         self.superseded: list[Name] = []
         self.suspects: set[Name] = set()  # those that need mending
+        self.vanished: dict[Name, Segment] = {}  # those that were known, and whose laps no file covers
         self.logs: Summary = {}
         self.catalog = catalog
         self._known = dict(load_state(catalog, list[tuple[Name, Segment]]) or ())
@@ -80,6 +82,9 @@ class Archive:
             self.segments = {name: self._known.get(name) or self._meet(name) for name in live}
             if not self.has_changed():  # else a writer was rewriting files as we read them
                 break
+        laps = Spans.joining(name[:2] for name in live)
+        gone = {name: known for name, known in self._known.items() if name not in self.segments}
+        self.vanished = {name: known for name, known in (self.vanished | gone).items() if name[0] not in laps}
         self._known = dict(self.segments)
         self.superseded = [name for name in names if name not in self.segments]
         self.suspects &= self.segments.keys()
@@ -122,7 +127,9 @@ class Archive:
                 yield file
                 if file.has_repaired:
                     self.suspects.add(name)
-        except (FileNotFoundError, Invalid) as error:
+        except (OSError, Invalid) as error:
+            if isinstance(error, OSError) and error.errno not in (errno.ENOENT, errno.EIO, errno.EBADMSG):
+                raise  # such as too many open files, which is no fault of this one
             raise Damaged(f"{self.folder / str(name)} cannot be read: {error}") from None
 
     def _list(self) -> set[str]:

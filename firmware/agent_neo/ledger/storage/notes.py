@@ -8,17 +8,17 @@ from agent_neo.ledger.spans import NONE, Spans
 from agent_neo.runtime.guarded import load_state, save_state
 
 #: collected: a host holds them. dropped: given up on purpose, and not wanted back.
-#: skipped: they had not arrived when later ones did. lost: they were here, and were damaged.
-#: forgiven: the owner has accepted that they are missing.
-Note = Literal["collected", "dropped", "skipped", "lost", "forgiven"]
+#: skipped: they had not arrived when later ones did. arrived: they were skipped, and came after all.
+#: lost: they were here, and were damaged. forgiven: the owner has accepted that they are missing.
+Note = Literal["collected", "dropped", "skipped", "arrived", "lost", "forgiven"]
 
 
 class Notes:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._notes: dict[tuple[Note, LogId], Spans] = {}
-        self.reload()
         self.is_saved = True
+        self.reload()
 
     def get(self, note: Note, log: LogId) -> Spans:
         return self._notes.get((note, log), NONE)
@@ -32,8 +32,13 @@ class Notes:
             self.is_saved = False
 
     def reload(self) -> None:
-        for note, log, spans in load_state(self._path, list[tuple[Note, LogId, Spans]]) or ():
-            self.add(note, log, spans)
+        entries = load_state(self._path, list[tuple[Note, LogId, Spans]]) or ()
+        saved = {(note, log): spans for note, log, spans in entries}
+        for key, spans in saved.items():
+            if spans - self.get(*key):
+                self._notes[key] = self.get(*key) | spans
+        if saved != self._notes.copy():  # as when the file has been lost
+            self.is_saved = False
 
     def save(self) -> None:
         if not self.is_saved:

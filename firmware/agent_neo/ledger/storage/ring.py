@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import count, groupby
+from itertools import count, groupby, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,6 +41,7 @@ class Commit(NamedTuple):
     end: int
     batches: Sequence[Batch]
     size_bytes: int  # before compression
+    payload_crc: int
 
 
 class Ring(NamedTuple):
@@ -63,10 +64,21 @@ class Ring(NamedTuple):
         """Returns once the commit is on the card, or at once with None if there is no room for it."""
         payload = encode(batches)
         pages = self._framed(start, payload)
-        if start + len(pages) > self.pages:
+        if not pages:
             return None
         write_at(self.path, start * PAGE_BYTES, b"".join(pages))
-        return Commit(start, start + len(pages), batches, len(payload))
+        return Commit(start, start + len(pages), batches, len(payload), _fields(pages[0]).payload_crc)
+
+    def take_back(self, start: int) -> None:
+        """Blanks whatever an append that failed has left."""
+        with self.path.open("rb", buffering=0) as file:
+
+            def is_touched(number: int) -> bool:
+                header = _header(self.path, number, read_page(file, number))
+                return not header or header.lap == self.lap
+
+            touched = list(takewhile(is_touched, range(start, self.pages)))
+        self.wipe(touched, start)
 
     def wipe(self, numbers: Sequence[int], tail: int) -> None:
         """Makes damaged pages sound: empty commits before the tail, and blank from there on."""
@@ -82,6 +94,18 @@ class Ring(NamedTuple):
                 return self._commit_at(start, partial(read_page, file))
         except FileNotFoundError:
             raise Damaged(f"{self.path} is missing") from None
+
+    def still_has(self, commit: Commit | None) -> bool:
+        """False once the ring has been made anew, or mended as far back as `commit`."""
+        number, header = commit.start if commit else 0, None
+        with suppress(FileNotFoundError), self.path.open("rb", buffering=0) as file:
+            header = _header(self.path, number, read_page(file, number))
+        if not header or header.ring_pages != self.pages:
+            return False
+        return not commit or (header.lap, header.payload_crc) == (self.lap, commit.payload_crc)
+
+    def is_whole(self, pages: Sequence[bytes]) -> bool:
+        return bool(self.pages) and all(isinstance(found, Commit) for found in self.scan(pages))
 
     def scan(self, pages: Sequence[bytes]) -> Iterator[Commit | int]:
         """Each commit, and the number of each page that is damaged, torn or missing."""
@@ -112,15 +136,17 @@ class Ring(NamedTuple):
                 if zlib.crc32(payload) == header.payload_crc:
                     with suppress(Invalid, zlib.error):
                         payload = zlib.decompress(payload) if header.is_compressed else payload
-                        return Commit(start, start + header.parts, decode(payload, list[Batch]), len(payload))
+                        batches = decode(payload, list[Batch])
+                        return Commit(start, start + header.parts, batches, len(payload), header.payload_crc)
         raise Damaged(f"{self.path} is damaged at byte {start * PAGE_BYTES}")
 
     def _framed(self, start: int, payload: bytes) -> list[bytes]:
+        """No pages if they would not fit."""
         is_compressed = len(payload) > _ROOM  # within one page, it would save nothing
         if is_compressed:
             payload = zlib.compress(payload, 1)
         parts, crc, pages = -(-len(payload) // _ROOM), zlib.crc32(payload), []
-        for part in range(parts):
+        for part in range(parts if start + parts <= self.pages else 0):
             piece = payload[part * _ROOM : (part + 1) * _ROOM]
             fields = (FORMAT_VERSION, is_compressed, self.pages, self.lap, part, parts, len(piece), crc)
             pages.append(page_of(start + part, _HEADER.pack(*fields) + piece))
@@ -133,12 +159,16 @@ class Ring(NamedTuple):
 def _header(path: Path, number: int, page: bytes) -> _Header | None:
     if not is_sound(number, page):
         return None
-    header = _Header._make(_HEADER.unpack_from(page, 4))
+    header = _fields(page)
     if header.version != FORMAT_VERSION:
         raise NeoError(f"{path} has format version {header.version}. Upgrade Agent Neo to read it.")
     return header
 
 
+def _fields(page: bytes) -> _Header:
+    return _Header._make(_HEADER.unpack_from(page, 4))
+
+
 def _piece(page: bytes) -> bytes:
     start = 4 + _HEADER.size
-    return page[start : start + _Header._make(_HEADER.unpack_from(page, 4)).length]
+    return page[start : start + _fields(page).length]

@@ -6,19 +6,20 @@ One rule makes each step safe against a power cut: the new is durable before the
 import errno
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import chain, groupby
 from pathlib import Path
 
 from agent_neo.ledger.record import Batch, LogId
 from agent_neo.ledger.spans import NONE, Spans
-from agent_neo.ledger.storage.ring import Commit
+from agent_neo.ledger.storage.audit import SPARE_FOLDER, require_known_versions
+from agent_neo.ledger.storage.ring import Commit, Ring
 from agent_neo.ledger.storage.segment import Name, Run, Sealed, read_directory, seal, segment_bytes
 from agent_neo.ledger.storage.store import CACHE_FOLDER, Store
 from agent_neo.runtime import durable, limits
 from agent_neo.runtime.aside import set_aside
 from agent_neo.runtime.errors import Damaged
-from agent_neo.runtime.guarded import PAGE_BYTES, damaged_pages, read_pages
+from agent_neo.runtime.guarded import PAGE_BYTES, damaged_pages, join_pages, read_pages
 
 FIRST_RING_PAGES = 16  # a folder that is only carried to its node stays small
 RING_GROWTH = 4
@@ -37,6 +38,9 @@ class Scribe:
         self._written: Commit | None = None
         self._reload: Callable[[], None] | None = None
         self._failed_seal_bytes = 0
+        self._is_secure = False
+        self._failed_at: tuple[Ring, int] | None = None  # where a commit may lie that was not acknowledged
+        self._unsure_seal = Name(0, 0, 0)  # it failed, but its file is there, and so that lap is closed
 
     def settle(self) -> None:
         written, reload, self._written, self._reload = self._written, self._reload, None, None
@@ -46,19 +50,24 @@ class Scribe:
             self._store.add(written)
 
     def secure(self) -> None:
-        """A process that was killed before its sync has left bytes that look safe, and are not yet."""
-        store = self._store
+        """A sync that failed, or a process killed before one, leaves bytes that look safe and are not yet."""
+        store, self._is_secure = self._store, False
         if store.ring.pages:
             durable.write_at(store.ring.path, 0, b"")
-        if self._archive.segments:
+        if self._archive.folder.exists():
             durable.sync_folder(self._archive.folder)
         durable.make_folder(store.folder)
         durable.sync_folder(store.folder)
+        self._is_secure = True
 
     def tidy(self) -> None:
-        """Deletes what interrupted writes left behind."""
-        store, archive = self._store, self._archive
-        for folder in (store.folder, archive.folder, store.folder / CACHE_FOLDER):
+        """Deletes what interrupted writes left behind, and makes durable those that had all but finished."""
+        store, archive, home = self._store, self._archive, self._store.folder.parent
+        require_known_versions(home)
+        beside = [path for path in (store.folder / CACHE_FOLDER, home / SPARE_FOLDER) if path.is_dir()]
+        for folder in (home, *beside, *filter(Path.is_dir, home.glob("blobs/*"))):
+            durable.sync_folder(folder)  # whoever finds a file there will not write it again
+        for folder in (store.folder, archive.folder, *beside):
             durable.sweep(folder)
         for name in archive.superseded:
             durable.remove(archive.folder / str(name))
@@ -66,19 +75,24 @@ class Scribe:
     def commit(self, batches: Sequence[Batch]) -> None:
         store = self._store
         with store.busy:
-            if not self._failed_seal_bytes and store.lap_bytes < limits.LAP_BYTES_MAX:
-                self._written = store.ring.append(store.tail, batches)
+            try:
+                if self._failed_at or not self._is_secure:
+                    self._get_over_failure(batches)
+                if store.lap_bytes < limits.LAP_BYTES_MAX and self._unsure_seal.last_lap != store.ring.lap:
+                    self._append(batches)
+            except OSError as error:
+                self._note_failure(error)
+                raise
             if not self._written:
                 self.seal(batches)
 
     def seal(self, extra: Sequence[Batch] = ()) -> None:
         """Ends the lap. `extra` is committed with it."""
         store, ring = self._store, self._store.ring
-        with store.busy:
-            if self._failed_seal_bytes:  # sealing is costly, so see first whether it is worth another try
-                self.secure()
-                if shutil.disk_usage(store.folder).free < self._failed_seal_bytes:
-                    raise OSError(errno.ENOSPC, "No space left on device")
+        with self._changing(extra):
+            # Sealing is costly, so see first whether it is worth another try.
+            if self._failed_seal_bytes and shutil.disk_usage(store.folder).free < self._failed_seal_bytes:
+                raise OSError(errno.ENOSPC, "No space left on device")
             pages, bad = read_pages(ring.path), list[int]()
 
             def batches() -> Iterator[Batch]:
@@ -91,30 +105,36 @@ class Scribe:
             sealed = segment_bytes(seal(chain(batches(), extra)))
             if bad:
                 self._set_aside_pages(pages, sorted(bad), store.tail)
-            # If the write fails, the segment may be there all the same, and then this lap is closed.
-            self._failed_seal_bytes = len(sealed)
-            durable.write_file(self._archive.folder / str(Name(ring.lap, ring.lap, 0)), sealed)
-            self._failed_seal_bytes, self._reload = 0, store.load
-            with suppress(OSError, Damaged):  # the commit stands without these
+            self._close_lap(sealed)
+            with suppress(OSError, Damaged), self._changing():  # the commit stands without these
                 pages_wanted = min(ring.pages * RING_GROWTH, limits.RING_PAGES_MAX)
                 if bad or ring.pages < pages_wanted:
                     ring._replace(pages=pages_wanted, lap=ring.lap + 1).create()
-                self._merge()
+                else:  # the ring must know that the lap is over, or the loss of its segment would not show
+                    ring._replace(lap=ring.lap + 1).wipe([0], 0)
+                if not store.missing_laps:  # a merged segment would seem to cover them
+                    self._merge()
                 self._archive.save_catalog()
 
     def mend(self) -> None:
         """Call it with the store freshly loaded."""
         store, archive = self._store, self._archive
-        with store.busy:
+        with self._changing():
             self._reload = store.load
+            if store.has_lost:
+                self._on_loss()
+                store.notes.save()  # while there are still traces of what was lost
             self._mend_ring()
+            # Under the old name, the empty file would be taken for the one that the catalog knows.
+            generation = max((name.generation + 1 for name in archive.vanished), default=0)
             for first, last in store.missing_laps.ranges:
                 self._on_loss()
-                durable.write_file(archive.folder / str(Name(first, last, 0)), segment_bytes([]))
+                durable.write_file(archive.folder / str(Name(first, last, generation)), segment_bytes([]))
                 self.incidents.append(f"A file of {archive.folder} had vanished.")
             for name in sorted(archive.suspects):
                 self._rewrite([name])
             store.notes.save()
+            store.has_lost = False
 
     def drop(self, spare: Mapping[LogId, Spans], excess_bytes: int) -> dict[LogId, Spans]:
         """Drops runs that lie within `spare` from the oldest segments, until `excess_bytes` are freed."""
@@ -123,7 +143,7 @@ class Scribe:
         def can_go(run: Run) -> bool:
             return not run.spans - spare.get(run.log, NONE)
 
-        with store.busy:
+        with self._changing():
             for name, segment in list(self._archive.segments.items()):
                 if excess_bytes > 0 and any(
                     h.spans & spare.get(log, NONE) for log, h in segment.summary.items()
@@ -140,18 +160,83 @@ class Scribe:
                         self._rewrite([name], can_go)
         return dropped
 
+    @contextmanager
+    def _changing(self, batches: Sequence[Batch] = ()) -> Iterator[None]:
+        with self._store.busy:
+            try:
+                self._get_over_failure(batches)
+                yield
+            except OSError as error:
+                self._note_failure(error)
+                raise
+
+    def _note_failure(self, error: OSError) -> None:
+        self._is_secure = False
+        if isinstance(error, FileNotFoundError):
+            self._reload = self._store.load  # which will call for mending
+
+    def _get_over_failure(self, batches: Sequence[Batch]) -> None:
+        """Nothing may be built on what a failed write has left."""
+        store = self._store
+        if self._failed_at == (store.ring, store.tail):
+            if store.is_writable:  # else it is mended like any torn commit
+                store.ring.take_back(store.tail)
+        elif self._failed_at and any(batch.spans & store.held(batch.log).spans for batch in batches):
+            self._failed_at = None  # a reload has found it whole, since these were signed for its positions
+            raise OSError(errno.EIO, "a failed write has turned up")
+        if not self._is_secure:
+            self.secure()
+        if self._unsure_seal.last_lap != store.ring.lap:
+            self._failed_at = None
+
+    def _append(self, batches: Sequence[Batch]) -> None:
+        ring, tail = self._store.ring, self._store.tail
+        try:
+            self._written = ring.append(tail, batches)
+        except OSError:
+            self._failed_at = (ring, tail)
+            with suppress(OSError):
+                ring.take_back(tail)
+            durable.forget_cached(
+                ring.path
+            )  # after a failed sync, the kernel may hold what the card does not
+            raise
+
+    def _close_lap(self, sealed: bytes) -> None:
+        store, folder, unsure = self._store, self._archive.folder, self._unsure_seal
+        is_retry = unsure.last_lap == store.ring.lap
+        name = Name(store.ring.lap, store.ring.lap, unsure.generation + 1 if is_retry else 0)
+        try:
+            durable.write_file(folder / str(name), sealed)
+        except OSError:
+            self._failed_seal_bytes, self._unsure_seal = len(sealed), name
+            self._failed_at = (store.ring, store.tail)
+            if not (folder / str(name)).exists():  # then smaller commits may still go into the ring
+                self._unsure_seal = unsure
+            raise
+        self._failed_seal_bytes, self._failed_at, self._reload = 0, None, store.load
+        if is_retry:
+            with suppress(OSError):
+                durable.remove(folder / str(unsure))
+
     def _mend_ring(self) -> None:
         store, ring = self._store, self._store.ring
         pages = read_pages(ring.path) if ring.path.exists() else []
         if store.bad_pages:
             self._set_aside_pages(pages, store.bad_pages, store.tail)
         if not ring.pages:
+            was_used = bool(self._archive.segments) or (store.folder / "anchor").exists()
             self._on_loss()
             durable.remove(self._archive.catalog)  # the names that it knows may be used again
             ring._replace(pages=FIRST_RING_PAGES).create()
-        elif len(pages) > ring.pages:
-            durable.write_file(ring.path, b"".join(pages[: ring.pages]))
-        ring.wipe([number for number in store.bad_pages if number < ring.pages], store.tail)
+            if not store.bad_pages and was_used:
+                self.incidents.append(f"{ring.path} had vanished, with any records that were not yet sealed.")
+        elif store.bad_pages:
+            if len(pages) > ring.pages:
+                durable.write_file(ring.path, join_pages(pages[: ring.pages]))
+            ring.wipe([number for number in store.bad_pages if number < ring.pages], store.tail)
+            if not ring.is_whole(read_pages(ring.path)):  # or we would mend it for ever
+                raise OSError(errno.EIO, "it does not keep what is written")
 
     def _set_aside_pages(self, pages: Sequence[bytes], bad: Sequence[int], tail: int) -> None:
         path = self._store.ring.path
@@ -185,26 +270,41 @@ class Scribe:
     def _salvage(self, name: Name) -> list[Sealed]:
         """The runs that can be read. If anything is amiss, the file is set aside."""
         path, notes = self._archive.folder / str(name), self._store.notes
-        found, is_whole = list[Sealed](), False
-        with suppress(Damaged), self._archive.opened(name) as file:
-            directory = read_directory(file)
-            for run, offset in directory:
-                try:
-                    found.append(Sealed(run, file.read(offset, run.length)))
-                except Damaged:
-                    notes.add("lost", run.log, run.spans)
-            is_whole = len(found) == len(directory)
+        found, unreadable = self._read_runs(name)
+        is_damaged = path.exists() and bool(damaged_pages(path))
+        if unreadable != [] and not is_damaged:  # a read that failed once is no reason to give records up
+            found, unreadable = self._read_runs(name)
+        is_whole = unreadable == []
         if not is_whole:
             self._on_loss()
+            for run in unreadable or ():
+                notes.add("lost", run.log, run.spans)
             for log, held in self._archive.segments[name].summary.items():
                 salvaged = (one.run.spans.ranges[0] for one in found if one.run.log == log)
                 notes.add("lost", log, held.spans - Spans.joining(salvaged))
             notes.save()
-        if path.exists() and damaged_pages(path):
+        if not path.exists():
+            self.incidents.append(f"{path} had vanished.")
+        elif is_damaged or not is_whole:
             copy = self._set_aside(path, read_pages(path))
             outcome = "Its parity has repaired it" if is_whole else "Some of its records are lost"
             self.incidents.append(f"{path} was damaged. {outcome}, and the old file is in {copy}.")
         return found
 
+    def _read_runs(self, name: Name) -> tuple[list[Sealed], list[Run] | None]:
+        """Those that can be read, and those that cannot: None if even that cannot be told."""
+        found, unreadable = list[Sealed](), list[Run]()
+        with suppress(Damaged), self._archive.opened(name) as file:
+            for run, offset in read_directory(file):
+                try:
+                    one = Sealed(run, file.read(offset, run.length))
+                    if name in self._archive.suspects:
+                        one.opened()  # sound pages may hold columns that are not
+                    found.append(one)
+                except Damaged:
+                    unreadable.append(run)
+            return found, unreadable
+        return [], None
+
     def _set_aside(self, path: Path, pages: Iterable[bytes]) -> Path:
-        return set_aside(self._store.folder.parent, path.name, b"".join(pages))
+        return set_aside(self._store.folder.parent, path.name, join_pages(pages))

@@ -35,18 +35,20 @@ class Store:
         #: The logs that have grown or shrunk since someone last emptied this.
         self.changed: set[LogId] = set()
         self.losses = 0
+        #: Records have gone that were here, and nobody has acted on that yet.
+        self.has_lost = False
         self._lock = lock
         self._runs = Recent[Place, Batch](RUNS_CACHED_MAX)
         self.load()
 
     @property
     def is_writable(self) -> bool:
-        """Whether a commit can be written without mending the ring first."""
-        return bool(self.ring.pages) and not self.bad_pages
+        """Whether the ring is sound, and no file that could hold the head of a log is beyond reading."""
+        return bool(self.ring.pages) and not (self.bad_pages or self._is_blind)
 
     @property
     def needs_mending(self) -> bool:
-        return not self.is_writable or bool(self.archive.suspects or self.missing_laps)
+        return not self.is_writable or self.has_lost or bool(self.archive.suspects)
 
     @property
     def size_bytes(self) -> int:
@@ -69,8 +71,8 @@ class Store:
         notes, missing = self.notes, {}
         for log in self.logs.keys() | notes.logs("lost"):
             if self.held(log).spans != Spans.of(1, self.held(log).seq) or notes.get("lost", log):
-                excused = notes.get("skipped", log) - notes.get("lost", log) | notes.get("forgiven", log)
-                missing[log] = self.gaps(log) - excused
+                never_here = notes.get("skipped", log) - notes.get("arrived", log) - notes.get("lost", log)
+                missing[log] = self.gaps(log) - never_here - notes.get("forgiven", log)
         return {log: spans for log, spans in sorted(missing.items()) if spans}
 
     def batches(self, log: LogId, spans: Spans = ALL, wanted: Wanted | None = None) -> Iterator[Batch]:
@@ -109,12 +111,13 @@ class Store:
         with suppress(FileNotFoundError):
             pages = read_pages(path)
         self.archive.load()
+        self.notes.reload()  # last: a writer notes what it drops before it drops it
         self.ring = Ring.found_in(path, pages, self.archive.last_lap)
-        self.missing_laps = self.archive.missing_laps(self.ring.lap)
         self.tail = self.lap_bytes = 0
         self.bad_pages: list[int] = []
         self._ring_index, self._ring_logs = Index[tuple[int, int]](), dict[LogId, Held]()
         self._commit: Commit | None = None
+        self._last: Commit | None = None
         for found in self.ring.scan(pages):
             if isinstance(found, Commit):
                 self._index(found)
@@ -131,11 +134,10 @@ class Store:
         """Takes in what other processes have written. Returns whether there was anything."""
         start = self.tail
         with suppress(Damaged):
-            if not self.archive.has_changed():
+            if not self.archive.has_changed() and self.ring.still_has(self._last):
                 while self.tail < self.ring.pages and (commit := self.ring.read(self.tail)):
                     self.add(commit)
                 return self.tail != start
-        self.notes.reload()
         self.load()
         return True
 
@@ -143,10 +145,16 @@ class Store:
         if commit.start == self.tail:  # else a reload has seen it already
             for log in self._index(commit):
                 self.logs[log] = self.held(log) | self._ring_logs[log]
-                self.changed.add(log)
+                self._note_change(log)
+
+    def _note_change(self, log: LogId) -> None:
+        self.changed.add(log)
+        if skipped := self.notes.get("skipped", log):  # or damage to them would pass for their never coming
+            self.notes.add("arrived", log, skipped & self.held(log).spans)
 
     def _index(self, commit: Commit) -> set[LogId]:
         self.tail, self.lap_bytes = commit.end, self.lap_bytes + commit.size_bytes
+        self._last = commit._replace(batches=())
         for position, batch in enumerate(commit.batches):
             log, first, last = batch.log, batch.first_seq, batch.last_seq
             self._ring_index.add(log, first, last, (commit.start, position))
@@ -156,15 +164,27 @@ class Store:
         return {batch.log for batch in commit.batches}
 
     def _recount(self) -> None:
+        archive = self.archive
+        self.missing_laps = archive.missing_laps(self.ring.lap)
+        self._is_blind = bool(self.missing_laps) or not all(
+            one.size_bytes for one in archive.segments.values()
+        )
         for log in self.logs.keys() | self.archive.logs.keys() | self._ring_logs.keys():
             before = self.held(log)
             now = self.archive.logs.get(log, NOTHING) | self._ring_logs.get(log, NOTHING)
             if now.spans != before.spans:
                 self.logs[log] = now | before._replace(spans=now.spans)
-                self.changed.add(log)
-                if lost := before.spans - now.spans - self.notes.get("dropped", log):
-                    self.notes.add("lost", log, lost)
-                    self.losses += 1
+                self._note_change(log)
+                self.losses += self._note_loss(log, before.spans)
+        for segment in archive.vanished.values():
+            for log, held in segment.summary.items():
+                self._note_loss(log, held.spans)
+
+    def _note_loss(self, log: LogId, once_held: Spans) -> bool:
+        lost = once_held - self.held(log).spans - self.notes.get("dropped", log)
+        self.has_lost |= bool(lost - self.notes.get("lost", log))
+        self.notes.add("lost", log, lost)
+        return bool(lost)
 
     def _at(self, log: LogId, seq: int, wanted: Wanted | None) -> Batch | Run | None:
         """A run if it is not wanted. None if it could not be read, in which case what is held has changed."""
@@ -174,15 +194,16 @@ class Store:
                 start, position = in_ring
                 if not self._commit or self._commit.start != start:
                     self._commit = self.ring.read(start)
-                if not self._commit:
-                    raise Damaged("the ring has lost a commit")
-                return self._commit.batches[position]
+                # Another process may have mended the ring, and put something else there.
+                for batch in self._commit.batches[position : position + 1] if self._commit else ():
+                    if batch.log == log and batch.first_seq <= seq <= batch.last_seq:
+                        return batch
+                raise Damaged("the ring has lost a commit")
             place = self.archive.find(log, seq)
             if wanted and not wanted(place.run):
                 return place.run
             return self._runs.get(place) or self._runs.put(place, self.archive.read(place))
         except Damaged:
             with self._lock, self.busy:  # it may only have been moved, by a writer
-                self.notes.reload()
                 self.load()
             return None
