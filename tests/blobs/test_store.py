@@ -1,11 +1,12 @@
 import math
 import os
 from random import Random
+from unittest.mock import Mock
 
 import pytest
 
 from agent_neo.blobs.store import BlobStore
-from agent_neo.runtime.errors import BadInput, Unavailable
+from agent_neo.runtime.errors import BadInput, NeoError, Unavailable
 from agent_neo.runtime.limits import BLOCK_BYTES
 
 LARGE = Random(1).randbytes(2 * BLOCK_BYTES + 1)
@@ -74,3 +75,12 @@ def test_eviction_spares_what_was_used_lately(store, put_at):
     old, new = put_at(b"old", 1), put_at(b"new", 3)
     store.evict([], 0, unused_since_ms=2000)
     assert [store.block(old), store.block(new)] == [None, b"new"]
+
+
+def test_block_whose_name_could_not_be_synced_is_written_again(store, monkeypatch):
+    store.put(b"first")
+    with monkeypatch.context() as patch:
+        patch.setattr("agent_neo.runtime.durable.sync_folder", Mock(side_effect=OSError(5, "I/O error")))
+        with pytest.raises(NeoError, match="I/O error"):
+            store.put(b"second")
+    assert len(store.files()) == 1

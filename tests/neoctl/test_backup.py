@@ -13,6 +13,7 @@ from agent_neo.housekeeping.restored import is_restored
 from agent_neo.ledger.checkpoints import fleet_batches
 from agent_neo.mesh.settings import PEERS
 from agent_neo.runtime.errors import BadInput, Damaged, NeoError
+from agent_neo.runtime.guarded import save_state
 from neoctl import packing, unpacking, vault
 from neoctl.fleet import open_fleet
 from neoctl.vault import HEADER_BYTES, PIECE_BYTES, SEALED_PIECE_BYTES, Decrypter, Encrypter
@@ -222,7 +223,7 @@ def test_sealing_and_merging_meanwhile_lose_no_record(rig, tmp_path, monkeypatch
     before = write(laps=3)
     monkeypatch.setattr(packing._Packer, "_put", put_then_write)
     copy, _ = copied(rig.folder, tmp_path)
-    shutil.rmtree(copy / "spare")  # it would hide a loss
+    save_state(copy / "spare" / "fleet", [])  # it would hide a loss
     with open_fleet(copy) as fleet:
         store = fleet.ledger.store
         assert written and not fleet.ledger.incidents and not store.missing()

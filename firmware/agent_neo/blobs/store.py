@@ -70,6 +70,9 @@ class BlobStore:
                     self.set_aside(cid)
                 write_file(self.folder / cid, data)
         except OSError as error:
+            if cid not in self.damaged:
+                with suppress(OSError):
+                    remove(self.folder / cid)  # if only the last sync failed, the next call would trust it
             raise NeoError(f"{self.folder} cannot be written: {error.strerror}.") from None
         return cid
 

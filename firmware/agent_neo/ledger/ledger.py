@@ -176,7 +176,7 @@ class Ledger:
             self.report(mend_state_files(self.folder))
         if self.store.needs_mending:
             self.mend()
-        elif not self.store.logs or any(id.stream == "fleet" for id in self.store.missing()):
+        elif self.checkpoints.spare_has_more:
             self._take_spare()  # the last attempt was cut off
 
     def _take_spare(self) -> None:
