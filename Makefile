@@ -3,7 +3,7 @@ BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: venv demo test test-slow lint format tools bench
+.PHONY: venv demo test test-slow lint format tools bench bench-jobs bench-ledger
 
 venv: .venv/.installed
 
@@ -44,5 +44,11 @@ tools:
 	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
 		libseccomp2 mosquitto python3-venv redis-server
 
+# One after another even under `make -j`, or each would slow the others.
 bench: .venv/.bench-installed
 	$(BIN)/python -m benchmarks.jobs $(BENCH)
+	$(BIN)/python -m benchmarks.ledger $(BENCH)
+	$(BIN)/python -m benchmarks.power_cuts
+
+bench-jobs bench-ledger: bench-%: .venv/.bench-installed
+	$(BIN)/python -m benchmarks.$* $(BENCH)

@@ -1,7 +1,6 @@
 """Runs the same inference jobs on two Agent Neo nodes and on Celery with Redis, and compares the cost."""
 
 import argparse
-import compileall
 import sys
 import tempfile
 import time
@@ -10,15 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-import agent_neo
-import benchmarks
-import neoctl
 from agent_neo.mesh.mosquitto import find_mosquitto
 from agent_neo.runtime.limits import MIB
 from benchmarks.celery_side import FAST_PREFETCH, LEAN_PREFETCH, REPO, running_celery
 from benchmarks.neo_side import running_fleet
-from benchmarks.processes import BenchmarkError, CpuMeter, pss_bytes
-from benchmarks.report import Report, Row, describe_machine, figure
+from benchmarks.processes import BenchmarkError, CpuMeter, compile_checkout, pss_bytes
+from benchmarks.report import Report, Row, describe_machine, figure, progress
 from benchmarks.side import Run, Side, run_command
 from benchmarks.workload import Workload
 from neoctl import sample
@@ -60,7 +56,7 @@ QUICK = Plan([Case(1, 1, 1), Case(20, 1, 1), Case(300, CHUNK, 1)], round_trips=1
 
 def measure(plan: Plan, model: Path, seed: int, scratch: Path) -> Report:
     report = Report("Celery", context={"Machine": describe_machine(scratch)})
-    _compile()
+    compile_checkout()
     workload = Workload(model, scratch, seed)
     inference_s = workload.inference_s(BARE_INPUTS)
     memory, process_counts = _memory(workload, plan.cases[-1], model, scratch)
@@ -81,15 +77,9 @@ def measure(plan: Plan, model: Path, seed: int, scratch: Path) -> Report:
     return report
 
 
-def _compile() -> None:
-    """As pip did for Celery. Under PYTHONDONTWRITEBYTECODE, a checkout is compiled anew by every command."""
-    for package in (agent_neo, neoctl, benchmarks):
-        compileall.compile_dir(package.__path__[0], quiet=2)
-
-
 def _memory(workload: Workload, case: Case, model: Path, scratch: Path) -> tuple[Row, list[int]]:
     """Each side by itself: together they would split the pages of Python, numpy and LiteRT."""
-    _progress("Memory")
+    progress("Memory")
     sizes_mib, process_counts, printed = [], [], {}
     with workload.batch(case.count) as batch:
         for running in (running_fleet(scratch, model), running_celery(scratch, model, LEAN_PREFETCH)):
@@ -103,7 +93,7 @@ def _memory(workload: Workload, case: Case, model: Path, scratch: Path) -> tuple
 
 
 def _commands(workload: Workload, sides: Sequence[Side], case: Case) -> list[Row]:
-    _progress(str(case))
+    progress(str(case))
     _on_both(workload, sides, Case(CHUNK, CHUNK // 4, 1))  # so that every worker is warm
     rounds = [_on_both(workload, sides, case, turn) for turn in range(case.repeats)]
     runs_by_side = list(zip(*rounds, strict=True))
@@ -127,7 +117,7 @@ def _on_both(workload: Workload, sides: Sequence[Side], case: Case, turn: int = 
 
 
 def _round_trip(workload: Workload, sides: Sequence[Side], count: int) -> Row:
-    _progress("Lone jobs")
+    progress("Lone jobs")
     medians_ms, printed = [], {}
     with workload.batch(WARM_UP_TRIPS + count) as batch:
         for side in sides:
@@ -138,7 +128,7 @@ def _round_trip(workload: Workload, sides: Sequence[Side], count: int) -> Row:
 
 
 def _idling(workload: Workload, sides: Sequence[Side], plan: Plan) -> list[Row]:
-    _progress("Idling")
+    progress("Idling")
     meters = [CpuMeter(side.servers) for side in sides]
     began_s = time.monotonic()
     time.sleep(plan.idle_s)
@@ -149,10 +139,6 @@ def _idling(workload: Workload, sides: Sequence[Side], plan: Plan) -> list[Row]:
         ours, peer = _on_both(workload, sides, Case(1, 1, 1))
         rows.append(Row(f"1 input after {plan.rest_s:g} s idle: wall time", "s", ours.wall_s, peer.wall_s))
     return rows
-
-
-def _progress(stage: str) -> None:
-    print(f"{stage}...", file=sys.stderr, flush=True)
 
 
 def main() -> int:

@@ -4,7 +4,6 @@ import json
 import os
 import secrets
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -17,15 +16,13 @@ from agent_neo.hardware.simulated import set_simulated
 from agent_neo.ledger.settings import Setting
 from agent_neo.mesh.settings import ADDRESS
 from agent_neo.metabolism.settings import BOARD
-from benchmarks.processes import Command, Server, await_ready, serving
+from benchmarks.processes import BIN, Command, Server, await_ready, serving
 from benchmarks.side import WORKERS
 from neoctl import enrolment
 from neoctl.dispatch import Dispatch
 from neoctl.fleet import open_fleet
 from neoctl.session import Session, in_session
 from neoctl.submission import Order, prepare, run_job
-
-BIN = Path(sys.executable).parent
 
 
 @dataclass

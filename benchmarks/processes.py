@@ -1,7 +1,9 @@
 """Starts and stops servers, and counts the CPU time and memory of them and their descendants. Linux only."""
 
+import compileall
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -10,8 +12,12 @@ from pathlib import Path
 
 import psutil
 
+import agent_neo
+import benchmarks
+import neoctl
 from agent_neo.runtime.process import die_with_parent
 
+BIN = Path(sys.executable).parent
 START_S = 60.0
 STOP_S = 10.0
 _CPUCLOCK_SCHED = 2
@@ -27,6 +33,12 @@ class BenchmarkError(Exception):
 class Server:
     process: psutil.Popen
     log: Path
+
+
+def compile_checkout() -> None:
+    """As pip did for the peers. Under PYTHONDONTWRITEBYTECODE, every command would compile it anew."""
+    for package in (agent_neo, neoctl, benchmarks):
+        compileall.compile_dir(package.__path__[0], quiet=2)
 
 
 @contextmanager
@@ -55,14 +67,14 @@ def serving(command: Command, log: Path, environment: Mapping[str, str]) -> Iter
         process.wait()
 
 
-def await_ready(servers: Sequence[Server], is_ready: Callable[[], bool]) -> None:
+def await_ready(servers: Sequence[Server], is_ready: Callable[[], bool], every_s: float = 0.1) -> None:
     deadline_s = time.monotonic() + START_S
     while not is_ready():
         for server in servers:
             if server.process.poll() is not None or time.monotonic() > deadline_s:
                 ending = server.log.read_text(errors="replace")[-1000:].strip()
                 raise BenchmarkError(f"A server did not start. {server.log.name} ends: {ending}")
-        time.sleep(0.1)
+        time.sleep(every_s)
 
 
 def pss_bytes(servers: Sequence[Server]) -> tuple[int, int]:
