@@ -3,7 +3,7 @@ BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: venv demo test test-slow lint format tools bench bench-jobs bench-ledger
+.PHONY: venv compiled demo test test-slow lint format tools bench bench-jobs bench-ledger
 
 venv: .venv/.installed
 
@@ -20,12 +20,14 @@ venv: .venv/.installed
 demo: venv
 	@$(BIN)/neoctl demo $$([ -t 0 ] && [ -t 1 ] || echo --once)
 
-# The tests start hundreds of processes, each of which would otherwise compile what it imports.
-test: venv
+# As pip would for users. Tests start hundreds of processes, which may not be allowed to cache it.
+compiled: venv
 	@$(BIN)/python -m compileall -q firmware host_tools
+
+test: compiled
 	$(BIN)/pytest -m 'not slow' -n 3
 
-test-slow: .venv/.bench-installed
+test-slow: .venv/.bench-installed compiled
 	$(BIN)/pytest -m slow -n 3
 
 lint: venv
@@ -45,10 +47,10 @@ tools:
 		libseccomp2 mosquitto python3-venv redis-server
 
 # One after another even under `make -j`, or each would slow the others.
-bench: .venv/.bench-installed
+bench: .venv/.bench-installed compiled
 	$(BIN)/python -m benchmarks.jobs $(BENCH)
 	$(BIN)/python -m benchmarks.ledger $(BENCH)
 	$(BIN)/python -m benchmarks.power_cuts
 
-bench-jobs bench-ledger: bench-%: .venv/.bench-installed
+bench-jobs bench-ledger: bench-%: .venv/.bench-installed compiled
 	$(BIN)/python -m benchmarks.$* $(BENCH)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
@@ -13,6 +14,9 @@ import msgspec
 _CONTROLS = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160))}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _EPOCH = datetime(1970, 1, 1)
+_SIXTY = [f":{number:02}" for number in range(60)]
+_SECONDS = [minute + second for minute in _SIXTY for second in _SIXTY]
+_MILLISECONDS = [f".{number:03}Z" for number in range(1000)]
 _ROWS_MEASURED = 10_000
 _json = msgspec.json.Encoder()
 
@@ -26,11 +30,22 @@ def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def timestamp(time_ms: int, precision: str = "seconds") -> str:
+def timestamp(time_ms: int) -> str:
+    shown = precise_timestamp(time_ms)
+    return f"{shown[:19]}Z" if shown.endswith("Z") else shown
+
+
+def precise_timestamp(time_ms: int) -> str:
+    hours, ms = divmod(time_ms, 3_600_000)
     try:
-        return (_EPOCH + timedelta(milliseconds=time_ms)).isoformat(timespec=precision) + "Z"
+        return f"{_hour(hours)}{_SECONDS[ms // 1000]}{_MILLISECONDS[ms % 1000]}"
     except OverflowError:  # the author's clock can say anything
-        return f"{time_ms} ms"
+        return f"at {time_ms} ms"
+
+
+@lru_cache(64)
+def _hour(hours: int) -> str:
+    return (_EPOCH + timedelta(hours=hours)).isoformat(timespec="hours")
 
 
 def say(sentence: str) -> None:
@@ -58,12 +73,17 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def print_csv(rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe. Bytes are JSON, and safe."""
+    write_csv(map(csv_cell, row) for row in rows)
 
-    def cell(value: object) -> object:
-        if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
-            return f"'{value}"
-        return value.decode() if isinstance(value, bytes) else value
 
-    csv.writer(sys.stdout, lineterminator="\n").writerows(map(cell, row) for row in rows)
+def write_csv(rows: Iterable[Iterable[object]]) -> None:
+    """Every cell that a user could have written must come from `csv_cell`."""
+    csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
     sys.stdout.flush()
+
+
+def csv_cell(value: object) -> object:
+    """Text that a spreadsheet would run as a formula gets an apostrophe. Bytes are JSON, and safe."""
+    if isinstance(value, str):
+        return f"'{value}" if value.lstrip(" ").startswith(_FORMULA_STARTS) else value
+    return value.decode() if isinstance(value, bytes) else value

@@ -9,7 +9,8 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
-from operator import itemgetter
+from itertools import chain
+from operator import attrgetter
 from typing import Any, Literal
 
 import msgspec
@@ -19,16 +20,18 @@ from agent_neo.ledger.ledger import Ledger
 from agent_neo.ledger.record import LogId, Record
 from agent_neo.ledger.spans import Spans
 from agent_neo.ledger.storage.segment import Run
-from agent_neo.runtime.codec import decode
+from agent_neo.runtime.codec import DECODING_ERRORS, decoder
 from agent_neo.runtime.errors import BadInput
-from neoctl.printing import timestamp
+from neoctl.printing import precise_timestamp
 
 _UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+Clock = Literal["set", "corrected", "unset"]
+_SET: Clock = "set"
 
 
 class Row(msgspec.Struct, gc=False):
     time: str
-    clock: Literal["set", "corrected", "unset"]  # the author's, when it wrote the record
+    clock: Clock  # the author's, when it wrote the record
     author: str
     kind: str
     did: str
@@ -95,9 +98,8 @@ def chosen_rows(ledger: Ledger, choice: Choice) -> Iterator[Row]:
         log for log in sorted(ledger.store.logs) if choice.authors is None or log.author in choice.authors
     ]
     offsets = _clock_offsets(ledger, logs)
-    rows = map(
-        itemgetter(1), heapq.merge(*(_rows(ledger, log, choice, offsets) for log in logs), key=itemgetter(0))
-    )
+    by_log = [chain.from_iterable(_rows(ledger, log, choice, offsets)) for log in logs]
+    rows = iter(heapq.merge(*by_log, key=attrgetter("time")))
     return iter(deque(rows, choice.last)) if choice.last else rows
 
 
@@ -124,44 +126,39 @@ def _clock_offsets(ledger: Ledger, logs: list[LogId]) -> dict[tuple[str, int], i
 
 def _rows(
     ledger: Ledger, log: LogId, choice: Choice, offsets: dict[tuple[str, int], int]
-) -> Iterator[tuple[int, Row]]:
-    membership, body_of = ledger.membership, ledger.table.body_of
-    name, author = membership.name_of(log.author), membership.members.get(log.author)
-    last_counted = membership.last_counted(log)
+) -> Iterator[list[Row]]:
+    """A batch at a time. The inner loop runs for each of millions of readings, so it calls little."""
+    membership, did, stream, epoch, branch = ledger.membership, log.author, log.stream, log.epoch, log.branch
+    name, author = membership.name_of(did), membership.members.get(did)
+    readers = ledger.table.readers(stream, author.role) if author else {}
+    last_counted, since_ms, until_ms = membership.last_counted(log), choice.since_ms, choice.until_ms
     spans = ledger.store.held(log).spans - ledger.standing.forks.moved(log)
     if choice.last and choice == Choice(choice.authors, last=choice.last):
         spans = _tail(spans, choice.last)
-    shown_ms, shown = None, ""
+    shown_ms, shown, kind, is_chosen = None, "", None, False
     for batch in ledger.store.batches(log, spans, choice.may_be_in):
-        wanted = batch.spans & spans
-        for seq, data in enumerate(batch.records, batch.first_seq):
-            record = decode(data, Record)
-            offset_ms = offsets.get((log.author, record.unset_clock)) if record.unset_clock else 0
-            time_ms = record.time_ms + (offset_ms or 0)
-            if record.kind.startswith(choice.kind) and choice.since_ms <= time_ms < choice.until_ms:
-                if seq > wanted.ranges[0][1] and seq not in wanted:
-                    continue
-                if time_ms != shown_ms:
-                    shown_ms, shown = time_ms, timestamp(time_ms, "milliseconds")
-                body = body_of(record, log.stream, author.role) if author else None
-                yield (
-                    time_ms,
-                    Row(
-                        shown,
-                        "set" if not record.unset_clock else "unset" if offset_ms is None else "corrected",
-                        *(
-                            name,
-                            record.kind,
-                            log.author,
-                            log.stream,
-                            log.epoch,
-                            log.branch,
-                            seq,
-                            seq > last_counted,
-                        ),
-                        body.describe() if body else {"msgpack": record.body},
-                    ),
+        rows, wanted = [], batch.spans & spans
+        for seq, record in enumerate(map(decoder(Record), batch.records), batch.first_seq):
+            if record.kind != kind:
+                kind, is_chosen = record.kind, record.kind.startswith(choice.kind)
+                read = readers.get(kind)
+            time_ms, clock = record.time_ms, _SET
+            if record.unset_clock:
+                offset_ms = offsets.get((did, record.unset_clock))
+                time_ms, clock = (
+                    (time_ms, "unset") if offset_ms is None else (time_ms + offset_ms, "corrected")
                 )
+            if is_chosen and since_ms <= time_ms < until_ms:
+                if time_ms != shown_ms:
+                    shown_ms, shown = time_ms, precise_timestamp(time_ms)
+                try:
+                    body = read(record.body).describe() if read else {"msgpack": record.body}
+                except DECODING_ERRORS:
+                    body = {"msgpack": record.body}
+                rows.append(
+                    Row(shown, clock, name, kind, did, stream, epoch, branch, seq, seq > last_counted, body)
+                )
+        yield rows if wanted == batch.spans else [row for row in rows if row.seq in wanted]
 
 
 def _tail(spans: Spans, count: int) -> Spans:

@@ -122,8 +122,9 @@ class Folding:
         ):
             return
         fed, held = self._fed(id), self._store.held(id)
-        fresh = held.spans.up_to(int(min(self._standing.counted(id), held.seq))) - fed
-        if not fresh:
+        counted = self._standing.counted(id)
+        fresh = (held.spans if counted >= held.seq else held.spans.up_to(int(counted))) - fed
+        if not fresh.ranges:
             return
         author = self._standing.membership.members[id.author]
         # In advance, since a record depends only on earlier ones of its own log.
@@ -133,9 +134,14 @@ class Folding:
                 if record.kind in self._kinds and ref.seq in fresh:
                     self._waiting[ref] = record
                     self._release([ref])
-        self._cursors[id] = _Cursor(fed | (fresh & self._store.held(id).spans), author.role, author.owner)
+        if (left := self._store.held(id)) is not held:  # reading has found damage
+            self._cursors[id] = _Cursor(fed | (fresh & left.spans), author.role, author.owner)
         self.unsaved += fresh.count
-        for needed in [ref for ref in self._blocked_by if ref.log.trunk == id.trunk and self._settled(ref)]:
+        if self._blocked_by:
+            self._unblock(id.trunk)
+
+    def _unblock(self, trunk: LogId) -> None:
+        for needed in [ref for ref in self._blocked_by if ref.log.trunk == trunk and self._settled(ref)]:
             self._release(self._blocked_by.pop(needed, []))
 
     def _reset(self) -> None:

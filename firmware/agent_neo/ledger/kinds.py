@@ -1,12 +1,12 @@
 """What a record can say, and who may say it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Literal
 
 from msgspec import Struct, structs
 
 from agent_neo.ledger.record import Record, Stream
-from agent_neo.runtime.codec import decode
+from agent_neo.runtime.codec import decode, decoder
 from agent_neo.runtime.errors import Invalid
 
 Role = Literal["owner", "host", "node"]
@@ -18,6 +18,10 @@ class Body(Struct, frozen=True, omit_defaults=True):
     kind: ClassVar[str]
     stream: ClassVar[Stream]
     authors: ClassVar[tuple[Role, ...]]
+
+    @classmethod
+    def is_allowed(cls, stream: Stream, role: Role) -> bool:
+        return cls.stream == stream and role in cls.authors
 
     def describe(self) -> dict[str, Any]:
         """The fields as a person should see them."""
@@ -46,9 +50,11 @@ class KindTable:
     def body_of(self, record: Record, stream: Stream, role: Role) -> Body | None:
         """None if the kind is unknown to this release, malformed, or not this author's to write."""
         kind = self.kinds.get(record.kind)
-        if kind is None or kind.stream != stream or role not in kind.authors:
-            return None
         try:
-            return decode(record.body, kind)
+            return decode(record.body, kind) if kind and kind.is_allowed(stream, role) else None
         except Invalid:
             return None
+
+    def readers(self, stream: Stream, role: Role) -> dict[str, Callable[[bytes], Body]]:
+        """`body_of` for tight loops: the decoder of each kind that this author may write."""
+        return {name: decoder(kind) for name, kind in self.kinds.items() if kind.is_allowed(stream, role)}

@@ -48,7 +48,10 @@ class Spans(Struct, frozen=True, array_like=True, gc=False):
         return bool(self.ranges)
 
     def __or__(self, other: "Spans") -> "Spans":
-        return Spans.joining(self.ranges + other.ranges)
+        mine, theirs = self.ranges, other.ranges
+        if len(mine) == len(theirs) == 1 and mine[0][0] <= theirs[0][0] <= mine[0][1] + 1 <= theirs[0][1]:
+            return Spans(((mine[0][0], theirs[0][1]),))  # a log that grows, as at every commit
+        return Spans.joining(mine + theirs)
 
     def __and__(self, other: "Spans") -> "Spans":
         return self - (self - other)

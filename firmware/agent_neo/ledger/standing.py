@@ -12,7 +12,7 @@ from agent_neo.ledger.storage.store import Store
 KINDS = (Enrolled, Revoked, Cleared)
 _NAMES = tuple(kind.kind for kind in KINDS)
 
-Reader = Callable[[LogId, Spans, Collection[str]], Iterator[Batch]]
+Reader = Callable[[LogId, Spans, Collection[str]], Iterable[Batch]]
 
 
 class Standing:

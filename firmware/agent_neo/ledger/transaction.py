@@ -58,7 +58,7 @@ class Transaction:
             raise NeoError(f"{membership.name_of(key.did)} is not a member of this fleet. Enroll anew.")
         log, needs = self._own_log(key.did, bodies[0].stream), tuple(after)
         kinds = {type(body) for body in bodies}
-        assert all(kind.stream == log.stream and author.role in kind.authors for kind in kinds)
+        assert all(kind.is_allowed(log.stream, author.role) for kind in kinds)
         records = [
             Record(body.kind, time_ms, needs, encode(body), unset_clock)
             for body, (time_ms, unset_clock) in zip(

@@ -1,6 +1,6 @@
 """Typed msgpack, the one encoding of records and signals. Decoding is also validation."""
 
-from functools import cache
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,14 +12,18 @@ T = TypeVar("T")
 encode = msgspec.msgpack.Encoder().encode
 
 
-@cache
-def _decoder(shape: Any) -> "msgspec.msgpack.Decoder[Any]":
-    return msgspec.msgpack.Decoder(shape)
+DECODING_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+_decoders: dict[Any, Callable[[bytes | memoryview], Any]] = {}
+
+
+def decoder(shape: type[T]) -> Callable[[bytes | memoryview], T]:
+    """For tight loops. It raises `DECODING_ERRORS`."""
+    return _decoders.get(shape) or _decoders.setdefault(shape, msgspec.msgpack.Decoder(shape).decode)
 
 
 def decode(data: bytes | memoryview, shape: type[T]) -> T:
     try:
-        value: T = _decoder(shape).decode(data)  # type: ignore[arg-type]
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        return decoder(shape)(data)
+    except DECODING_ERRORS as error:
         raise Invalid(f"malformed data: {error}") from None
-    return value

@@ -9,6 +9,7 @@ import struct
 import zlib
 from collections.abc import Iterable
 from contextlib import closing, suppress
+from functools import lru_cache
 from hashlib import sha256
 from itertools import zip_longest
 from pathlib import Path
@@ -17,6 +18,7 @@ from typing import BinaryIO, TypeVar
 from agent_neo.runtime.codec import decode, encode
 from agent_neo.runtime.durable import write_file
 from agent_neo.runtime.errors import Damaged, Invalid, NeoError
+from agent_neo.runtime.limits import RING_PAGES_MAX
 
 T = TypeVar("T")
 
@@ -149,12 +151,14 @@ def is_sound(number: int, page: bytes) -> bool:
 
 
 def _checksum(number: int, piece: bytes) -> bytes:
-    """It depends on the page's number, so that a page which lands in the wrong place is not believed.
+    """It depends on the page's number, so that a page which lands in the wrong place is not believed."""
+    return zlib.crc32(piece, _crc_start(number)).to_bytes(4, "little")
 
-    The number is hashed because a CRC is linear: pages 0, 1 and 2 XORed together would pass as page 3.
-    """
-    start = int.from_bytes(sha256(number.to_bytes(4, "little")).digest()[:4], "little")
-    return zlib.crc32(piece, start).to_bytes(4, "little")
+
+@lru_cache(RING_PAGES_MAX)
+def _crc_start(number: int) -> int:
+    """Hashed, because a CRC is linear: pages 0, 1 and 2 XORed together would pass as page 3."""
+    return int.from_bytes(sha256(number.to_bytes(4, "little")).digest()[:4], "little")
 
 
 def _xor(pages: Iterable[bytes]) -> bytes:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,7 +20,16 @@ from agent_neo.runtime.errors import BadInput
 from neoctl.commands import repairs
 from neoctl.fleet import open_fleet
 from neoctl.options import CsvOption, FleetOption, JsonOption, OfflineOption, fleet_folder, pass_fleet_down
-from neoctl.printing import count_of, print_csv, print_json, print_json_lines, print_table, say
+from neoctl.printing import (
+    count_of,
+    csv_cell,
+    print_csv,
+    print_json,
+    print_json_lines,
+    print_table,
+    say,
+    write_csv,
+)
 from neoctl.records import Choice, Row, authors_called, check_kind, chosen_rows, moment_ms
 from neoctl.results import Form, choose_form
 from neoctl.session import catch_up
@@ -121,11 +131,21 @@ def _print(rows: Iterator[Row], form: Form, fields: list[str] | None) -> None:
     elif form == "csv":
         own = Row.__struct_fields__[:-1]
         print_csv([[*own, *(f"body_{name}" if name in own else name for name in fields or ["body"])]])
-        print_csv(
-            [
-                *msgspec.structs.astuple(row)[:-1],
+        label = lru_cache(csv_cell)
+        write_csv(
+            (
+                row.time,
+                row.clock,
+                label(row.author),
+                label(row.kind),
+                label(row.did),
+                row.log,
+                row.epoch,
+                row.branch,
+                row.seq,
+                row.void,
                 *map(_cell, map(row.body.get, fields) if fields else [row.body]),
-            ]
+            )
             for row in rows
         )
     else:
@@ -134,7 +154,9 @@ def _print(rows: Iterator[Row], form: Form, fields: list[str] | None) -> None:
 
 
 def _cell(value: Any) -> Any:
-    return value if value is None or isinstance(value, str | float | int) else msgspec.json.encode(value)
+    if value is None or type(value) in (float, int, bool):
+        return value
+    return csv_cell(value) if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
 @contextmanager

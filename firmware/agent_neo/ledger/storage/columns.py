@@ -13,7 +13,7 @@ from itertools import compress
 from operator import attrgetter, not_
 from typing import Annotated, NamedTuple
 
-from msgspec import Meta, Struct, msgpack
+from msgspec import Meta, Struct
 
 from agent_neo.ledger.record import Record
 from agent_neo.ledger.storage.numeric import (
@@ -26,7 +26,7 @@ from agent_neo.ledger.storage.numeric import (
     to_words,
     write_floats,
 )
-from agent_neo.runtime.codec import decode, encode
+from agent_neo.runtime.codec import decode, decoder, encode
 from agent_neo.runtime.errors import Invalid
 
 # Part of the stored format.
@@ -68,9 +68,6 @@ class Series(Struct, array_like=True, forbid_unknown_fields=True):
     fields: list[Field]
 
 
-_decode_record = msgpack.Decoder(Record).decode
-
-
 def pack(records: Sequence[bytes]) -> Packed:
     if not 1 <= len(records) <= RECORDS_MAX or sum(map(len, records)) > BYTES_MAX:
         raise ValueError(f"pack takes 1 to {RECORDS_MAX} records of at most {BYTES_MAX} bytes in all")
@@ -79,7 +76,7 @@ def pack(records: Sequence[bytes]) -> Packed:
         data = PLAIN + _pack_plain(records)
     elif len(records) <= SMALL_CALL_RECORDS:
         data = min(PLAIN + _pack_plain(records), data, key=len)
-    rows = list(map(_decode_record, records))
+    rows = list(map(decoder(Record), records))
     times = [row.time_ms for row in rows]
     kinds = tuple(sorted({row.kind for row in rows}))
     return Packed(data, kinds, min(times), max(times), any(map(attrgetter("unset_clock"), rows)))
@@ -239,4 +236,4 @@ def _unpack_columns(data: bytes | memoryview) -> list[bytes]:
     sources += [_unpack_series(one, count, read) for one, count in zip(series, counts, strict=True)]
     if stream.read(1):
         raise ValueError("there are planes left over")
-    return [next(sources[number]) for number in order]
+    return list(map(next, map(sources.__getitem__, order)))

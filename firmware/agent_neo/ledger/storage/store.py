@@ -86,12 +86,13 @@ class Store:
 
     def holding_kinds(
         self, log: LogId, spans: Spans, kinds: Collection[str], at_hand: Sequence[Batch] = ()
-    ) -> Iterator[Batch]:
+    ) -> Iterable[Batch]:
         """The batches that may hold any of `kinds`. Those of the latest commit need not be read back."""
-        batches: Iterable[Batch] = [batch for batch in at_hand if batch.log == log]
-        if spans != Spans.joining((batch.first_seq, batch.last_seq) for batch in batches):
-            batches = self.batches(log, spans, lambda run: any(kind in kinds for kind in run.kinds))
-        return (batch for batch in batches if batch.may_hold(kinds))
+        latest = [batch for batch in at_hand if batch.log == log]
+        if spans == Spans.joining([(batch.first_seq, batch.last_seq) for batch in latest]):
+            return [batch for batch in latest if batch.may_hold(kinds)]
+        stored = self.batches(log, spans, lambda run: any(kind in kinds for kind in run.kinds))
+        return (batch for batch in stored if batch.may_hold(kinds))
 
     def batch_at(self, log: LogId, seq: int) -> Batch | None:
         while seq in self.held(log).spans:
@@ -154,7 +155,7 @@ class Store:
 
     def _index(self, commit: Commit) -> set[LogId]:
         self.tail, self.lap_bytes = commit.end, self.lap_bytes + commit.size_bytes
-        self._last = commit._replace(batches=())
+        self._last = Commit(commit.start, commit.end, (), commit.size_bytes, commit.payload_crc)
         for position, batch in enumerate(commit.batches):
             log, first, last = batch.log, batch.first_seq, batch.last_seq
             self._ring_index.add(log, first, last, (commit.start, position))
