@@ -40,11 +40,11 @@ format: venv
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-# Debian, Ubuntu or Raspberry Pi OS. The tests need Mosquitto, and the benchmark's peer needs Redis.
+# Debian, Ubuntu or Raspberry Pi OS. Tests need the brokers and network tools, and a benchmark needs Redis.
 tools:
 	$(SUDO) apt-get update -qq
 	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
-		libseccomp2 mosquitto python3-venv redis-server
+		iproute2 libseccomp2 mosquitto nats-server nftables python3-venv redis-server
 
 # One after another even under `make -j`, or each would slow the others.
 bench: .venv/.bench-installed compiled

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from agent_neo.mesh.mosquitto import find_mosquitto
+from agent_neo.mesh.transports.mosquitto import find_mosquitto
 from agent_neo.runtime.limits import MIB
 from benchmarks.celery_side import FAST_PREFETCH, LEAN_PREFETCH, REPO, running_celery
 from benchmarks.neo_side import running_fleet

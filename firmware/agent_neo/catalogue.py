@@ -3,6 +3,7 @@
 from typing import Any
 
 from agent_neo.brain.records import Memory
+from agent_neo.housekeeping.allowance import Metered
 from agent_neo.housekeeping.records import ClockSet, Incident
 from agent_neo.housekeeping.settings import HOUSEKEEPING_SETTINGS
 from agent_neo.jobs.book import JobBook
@@ -18,7 +19,7 @@ from agent_neo.proposals.queue import ProposalQueue
 
 KINDS: tuple[type[Body], ...] = (
     *(*standing.KINDS, *Settings.kinds, *ProposalQueue.kinds),
-    *(*JobBook.kinds, Ran, *Memory.kinds, Reading, ClockSet, Incident),
+    *(*JobBook.kinds, Ran, *Memory.kinds, Reading, ClockSet, Incident, Metered),
 )
 SETTINGS: tuple[Setting[Any], ...] = (
     *METABOLISM_SETTINGS,

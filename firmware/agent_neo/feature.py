@@ -48,9 +48,7 @@ class Services:
         self.writer = Writer(ledger, credentials.key)
         self.settings = settings
         self.blobs = BlobStore(credentials.folder)
-        self.mesh = Mesh(
-            credentials, ledger, self.writer, settings, self.blobs, self.scheduler, clock, as_guest
-        )
+        self.mesh = Mesh(self.key, ledger, self.writer, settings, self.blobs, self.scheduler, as_guest)
         self._features: list[Feature] = []
 
     def plug_in(self, *features: Feature) -> None:
@@ -89,6 +87,7 @@ class Services:
     async def close(self) -> None:
         self.mesh.close()
         await self.scheduler.close()
+        self.writer.release()
         for feature in self._features:
             if feature.close:
                 with self.scheduler.contained("Stopping a feature"):

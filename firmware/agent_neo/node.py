@@ -12,8 +12,10 @@ from agent_neo.feature import Feature, Services
 from agent_neo.hardware.board import Board
 from agent_neo.hardware.serial import read_serial
 from agent_neo.housekeeping import clones
+from agent_neo.housekeeping.allowance import Allowance
 from agent_neo.housekeeping.continuity import Continuity
 from agent_neo.housekeeping.healing import Healing
+from agent_neo.housekeeping.link_report import links_feature
 from agent_neo.housekeeping.retention import Retention
 from agent_neo.housekeeping.timekeeping import Timekeeper
 from agent_neo.identity.credentials import Credentials, mend_credentials
@@ -28,7 +30,8 @@ from agent_neo.jobs.worker import Worker
 from agent_neo.ledger.ledger import Ledger
 from agent_neo.ledger.settings import Settings
 from agent_neo.logs import RecentLines, logs_feature
-from agent_neo.mesh.broker import BrokerKeeper
+from agent_neo.mesh.transports.attach import attach_transports
+from agent_neo.mesh.transports.broker import BrokerKeeper
 from agent_neo.metabolism.metabolism import Metabolism, board_of
 from agent_neo.metabolism.readings import Readings
 from agent_neo.metabolism.settings import BOARD
@@ -66,7 +69,8 @@ async def _run_in_one_role(
     services = Services(credentials, ledger, settings, clock, as_guest=(was_clone := is_clone()))
     log.info("Starting %s, %s", me.name, me.did)
 
-    broker = BrokerKeeper(credentials, services.mesh)
+    direct = attach_transports(credentials, services.mesh, settings)
+    broker = BrokerKeeper(credentials, services.mesh, direct)
     services.mesh.watchers.append(broker.apply_revocations)
     try:
         services.plug_in(Feature(chores=[Chore("The broker", 2.0, broker.ensure)], close=broker.stop))
@@ -96,13 +100,18 @@ def _features(services: Services, board: Board, serial: str | None, recent: Rece
     metabolism.news = lambda: {"is_clock_set": timekeeper.is_set, "clashes": tuple(clashes.current())}
     sandbox = Sandbox()
     brain = Brain(services, partial(infer, services, sandbox))
-    coordination = Coordination(services, JobBook(journal_of=services.key.did), EqualReputation())
+    reputation = EqualReputation()
+    services.mesh.linking.choosing.standing = reputation.standing
+    coordination = Coordination(services, JobBook(journal_of=services.key.did), reputation)
+    allowance = Allowance(services)
 
     yield Feature(close=sandbox.close)
     yield Continuity(services, serial).feature()
     yield Healing(services).feature()
     yield Retention(services).feature()
     yield timekeeper.feature()
+    yield allowance.feature()
+    yield links_feature(services, allowance)
     yield metabolism.feature()
     yield Readings(services, metabolism.devices.sensors, board.read_every_s).feature()
     yield brain.feature()

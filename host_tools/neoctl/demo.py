@@ -126,9 +126,7 @@ async def _sample_job(daemons: dict[Member, "subprocess.Popen[bytes]"], session:
     mesh = session.mesh
     mesh.start()
     deadline_s = session.clock.now_s() + START_S
-    while absent := [
-        node for node in daemons if node.did not in mesh.router.reachable & mesh.router.statuses.keys()
-    ]:
+    while absent := [node for node in daemons if node.did not in mesh.reachable & mesh.statuses.heard.keys()]:
         for node in absent:
             if daemons[node].poll() is not None or session.clock.now_s() > deadline_s:
                 log = _state(session.fleet, node.name) / "neod.log"

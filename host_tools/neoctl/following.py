@@ -98,6 +98,8 @@ class Follower:
             return f"{self._membership.name_of(only_on)} is {self._dispatch.session.why_unreached(only_on)}"
         if not self._dispatch.session.fleet.own_nodes():
             return "a job runs only on its owner's nodes, and you have none yet (see `neoctl enroll`)"
+        if self._dispatch.session.mesh.own_nodes_in_reach():
+            return "the nodes are in reach only by metered links (see `neoctl allow`)"
         return "no node is in reach"
 
     def _conclude(self, why_waiting: str) -> int:

@@ -15,8 +15,10 @@ from agent_neo.ledger.record import Ref
 from agent_neo.mesh import joining
 from agent_neo.mesh.joining import ANSWER_S
 from agent_neo.mesh.signal import Message, Peer
+from agent_neo.mesh.transports.attach import attach_transports
 from agent_neo.metabolism.report import report_of
 from agent_neo.runtime.clock import SystemClock
+from agent_neo.runtime.errors import DiskTrouble
 from neoctl.fleet import Fleet
 from neoctl.printing import say
 
@@ -30,6 +32,7 @@ class Session(Services):
     def __init__(self, fleet: Fleet) -> None:
         super().__init__(fleet.credentials, fleet.ledger, fleet.settings, SystemClock(), as_guest=True)
         self.fleet = fleet
+        self.direct = attach_transports(fleet.credentials, self.mesh, fleet.settings)
         self.clashes = Clashes(self)
 
     async def connect(self) -> None:
@@ -42,7 +45,14 @@ class Session(Services):
 
     async def catch_up(self) -> None:
         await joining.catch_up(self.mesh, None)
-        if self.mesh.takes_journals:
+        if trouble := self.ledger.trouble:
+            cause = (
+                f"This computer cannot store what the nodes have, because {trouble} ({self.fleet.folder})."
+            )
+            if self.mesh.replication.takes_journals:
+                raise DiskTrouble(f"{cause} Make room, or read what it holds with --offline.")
+            say(f"{cause} What follows may be out of date.")
+        if self.mesh.replication.takes_journals:
             confirm_collection(self)
             await joining.catch_up(self.mesh, None)  # it may have come upon a fork
 
@@ -50,14 +60,17 @@ class Session(Services):
         """Appends a fleet record, and says so if no node could be given it."""
         ref = await self.writer.append(body, after=after, key=key)
         if not await self.deliver() and self.mesh.membership.nodes():
-            say("No node is in reach. This is recorded, and goes out with the next command that reaches one.")
+            why = "No node in reach could store it" if self.mesh.neighbours else "No node is in reach"
+            say(f"{why}. This is recorded, and goes out with the next command that reaches one.")
         return ref
 
     async def deliver(self) -> bool:
         """Waits for the neighbours to take our fleet records. Returns whether any has them all."""
         mesh, has_all = self.mesh, self.mesh.catch_up.has_delivered_to
-        await mesh.until(lambda: all(map(has_all, mesh.router.neighbours)), ANSWER_S)
-        return any(map(has_all, mesh.router.neighbours))
+        await mesh.until(
+            lambda: all(has_all(p) or mesh.catch_up.cannot_store(p) for p in mesh.neighbours), ANSWER_S
+        )
+        return any(map(has_all, mesh.neighbours))
 
     async def ask(self, node: str, question: Message, answer: type[M], timeout_s: float | None) -> M | None:
         """None if the node is out of reach, drops out of it, or takes too long."""
@@ -80,12 +93,14 @@ class Session(Services):
             reports = ((node, report_of(mesh, node)) for node in mesh.own_nodes_in_reach())
             return [node for node, report in reports if report and not report.is_clock_set]
 
-        for node in {*unset(), *mesh.router.neighbours.intersection(mesh.own_nodes_in_reach())}:
+        for node in {*unset(), *(mesh.neighbours.keys() & mesh.own_nodes_in_reach())}:
             mesh.send(node, TimeIs(self.clock.wall_ms()))
         await mesh.until(lambda: not unset(), CLOCKS_S)  # so that this visit collects the corrections too
 
     def why_unreached(self, node: str) -> str:
-        failure = self.mesh.dialing.failures.get(node)
+        if self.mesh.reaches(node) and not self.mesh.carries_bulk(node):
+            return "in reach only by a metered link (see `neoctl allow`)"
+        failure = self.mesh.linking.dialing.failures.get(node)
         return f"not in reach ({failure})" if failure else "not in reach"
 
 
@@ -94,7 +109,7 @@ async def open_session(
     fleet: Fleet, *, journals: bool = False, offline: bool = False
 ) -> AsyncIterator[Session]:
     session = Session(fleet)
-    session.mesh.takes_journals = journals
+    session.mesh.replication.takes_journals = journals
     try:
         if not offline:
             await session.connect()

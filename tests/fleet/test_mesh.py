@@ -8,11 +8,13 @@ import pytest
 
 from agent_neo.hardware.simulated import press_simulated_button
 from agent_neo.identity.credentials import Credentials
-from agent_neo.mesh import topics
-from agent_neo.mesh.mqtt import MqttConnection
-from agent_neo.mesh.tls import connect_tls
+from agent_neo.mesh.transports import topics
+from agent_neo.mesh.transports.mqtt import MqttConnection
+from agent_neo.mesh.transports.tls import connect_tls
 from neoctl import enrolment, sample
 from tests.rig import PASSPHRASE, eventually, json_lines
+
+CLIENT = "eavesdropp1"
 
 
 def test_records_jobs_and_journals_cross_nodes_that_are_not_neighbours(rig_on_each_broker):
@@ -42,13 +44,13 @@ async def eavesdrop(context, address, node, did, subscription, stir):
     """What a client hears in a second, while it keeps greeting the node as `did`."""
     heard = []
     connection = await connect_tls(context, address, node)
-    mqtt = MqttConnection(connection, lambda topic, frame: heard.append(frame), lambda: None)
+    mqtt = MqttConnection(connection, lambda topic, frame: heard.append(frame), lambda: None, CLIENT)
     try:
         async with asyncio.timeout(10):
             await mqtt.start(subscription)
         await asyncio.to_thread(stir)
         for _ in range(5):
-            mqtt.publish(topics.up(did, "0"), b"H")
+            mqtt.publish(topics.hello(did), CLIENT.encode() + b" ")
             await asyncio.sleep(0.1)
     finally:
         mqtt.close()
@@ -58,7 +60,7 @@ async def eavesdrop(context, address, node, did, subscription, stir):
 def listen_as(rig, context, did, subscription=None, stir=lambda: None):
     node = rig.credentials("a").key.did
     return asyncio.run(
-        eavesdrop(context, rig.address("a"), node, did, subscription or topics.down(did, "0"), stir)
+        eavesdrop(context, rig.address("a"), node, did, subscription or topics.down(CLIENT), stir)
     )
 
 

@@ -6,10 +6,10 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from agent_neo.identity.certificates import machine_certificate, owner_certificate, root_certificate
 from agent_neo.identity.credentials import Credentials
-from agent_neo.mesh import topics
-from agent_neo.mesh.mqtt import MqttConnection
 from agent_neo.mesh.settings import Address
-from agent_neo.mesh.tls import connect_tls
+from agent_neo.mesh.transports import topics
+from agent_neo.mesh.transports.mqtt import MqttConnection
+from agent_neo.mesh.transports.tls import connect_tls
 from tests.mesh.network import did, key
 
 LOOPBACK = "127.0.0.1"

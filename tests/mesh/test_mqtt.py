@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from agent_neo.mesh.embedded import EmbeddedBroker
-from agent_neo.mesh.mosquitto import Mosquitto
+from agent_neo.mesh.transports.embedded import EmbeddedBroker
+from agent_neo.mesh.transports.mosquitto import Mosquitto
 from agent_neo.runtime.limits import LINK_BACKLOG_BYTES_MAX, MIB
 from tests import needs
 from tests.mesh.loopback import DOWN, UP, connected, until

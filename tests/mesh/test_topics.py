@@ -3,7 +3,7 @@ from itertools import product
 import pytest
 from paho.mqtt.client import topic_matches_sub
 
-from agent_neo.mesh import topics
+from agent_neo.mesh.transports import topics
 
 LEVELS = [("neo", "other"), ("up", "down", "x"), ("node", "ann", "bob", ""), ("1f", "", "1f/deeper")]
 TOPICS = ["/".join(parts[:depth]) for parts in product(*LEVELS) for depth in (1, 2, 3, 4)]

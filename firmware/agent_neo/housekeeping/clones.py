@@ -39,11 +39,11 @@ def be_a_guest(services: Services, serial: str) -> None:
 
     def introduce() -> None:
         nonlocal told
-        for peer in mesh.router.neighbours - told:
+        for peer in mesh.neighbours.keys() - told:
             mesh.send(peer, Clash(serial))
-        told = set(mesh.router.neighbours)
+        told = set(mesh.neighbours)
 
-    mesh.takes_journals = False
+    mesh.replication.takes_journals = False
     mesh.watchers.append(introduce)
 
 
@@ -57,7 +57,7 @@ class Clashes:
 
     def current(self) -> list[tuple[str, str]]:
         """The node's DID, and the serial of the board that has a copy of its card."""
-        self._serials = {peer: s for peer, s in self._serials.items() if peer in self._mesh.router.neighbours}
+        self._serials = {peer: s for peer, s in self._serials.items() if peer in self._mesh.neighbours}
         return sorted((did_of_peer(peer), serial) for peer, serial in self._serials.items())
 
     def _on_clash(self, peer: Peer, clash: Clash) -> None:

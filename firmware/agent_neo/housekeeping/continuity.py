@@ -77,5 +77,5 @@ class Continuity:
         if self._lacks_history and not self._has_heard_all():
             yield "It is waiting to fetch its own history from a neighbour. Meanwhile it goes on recording."
         yield from (f"{why}." for author, why in self._quarantines().items() if author != mesh.did)
-        if mesh.router.has_rival:
+        if mesh.statuses.has_rival:
             yield "Another machine is running with this node's key. Stop one, or revoke the node."

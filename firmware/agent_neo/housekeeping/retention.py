@@ -10,7 +10,7 @@ from agent_neo.housekeeping.settings import LEDGER_QUOTA_MB
 from agent_neo.ledger.record import LogId, Ref
 from agent_neo.ledger.spans import NONE, Spans
 from agent_neo.ledger.storage.scribe import Scribe
-from agent_neo.mesh.catchup import Extent
+from agent_neo.mesh.extents import Extent
 from agent_neo.mesh.signal import Message, Peer
 from agent_neo.runtime.errors import DiskTrouble
 from agent_neo.runtime.limits import DISK_RESERVE_BYTES, MIB
@@ -35,7 +35,7 @@ def confirm_collection(host: Services) -> None:
     for peer, partner in list(catch_up.partners.items()):
         extents = []
         for id, spans in partner.holds.items():
-            theirs = partner.head_hashes[id]
+            theirs = partner.head_hashes.get(id, b"")
             ours = store.hash_at(id, spans.last) if id.stream == "journal" and theirs else None
             if ours == theirs:
                 extents.append(Extent.of(id, spans & store.held(id).spans))

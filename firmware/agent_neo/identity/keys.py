@@ -8,7 +8,7 @@ import base58
 from nacl import bindings
 from nacl.exceptions import CryptoError
 
-from agent_neo.runtime.errors import Invalid
+from agent_neo.runtime.errors import Invalid, Malformed
 
 _DID_PREFIX = "did:key:z"  # z: base58btc
 _ED25519_MULTICODEC = b"\xed\x01"
@@ -56,8 +56,8 @@ class Key:
 
 def verify(did: str, purpose: str, data: bytes, signature: bytes) -> None:
     if len(signature) != _SIGNATURE_BYTES:
-        raise Invalid(f"the {purpose} has no signature")
+        raise Malformed(f"the {purpose} has no signature")
     try:
         bindings.crypto_sign_open(signature + _message(purpose, data), public_key_of(did))
     except CryptoError:
-        raise Invalid(f"the {purpose}'s signature is not by {did}") from None
+        raise Malformed(f"the {purpose}'s signature is not by {did}") from None

@@ -4,7 +4,6 @@ The same code runs in a host that waits for its job and in a node that has taken
 """
 
 import asyncio
-import secrets
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,6 +21,7 @@ from agent_neo.jobs.signals import Declined, Delivery, Holding, Lease, Refusal, 
 from agent_neo.ledger.membership import Membership
 from agent_neo.mesh.signal import Peer
 from agent_neo.metabolism.report import Report, report_of
+from agent_neo.runtime import chance
 from agent_neo.runtime.codec import decode
 from agent_neo.runtime.errors import Invalid
 from agent_neo.runtime.limits import UNRECORDED_RECEIPTS_MAX
@@ -81,7 +81,8 @@ class Coordination:
     def workers(self, only_on: str | None) -> list[str]:
         """The owner's nodes in reach, those most able to afford work first."""
         if self._ranking is None:
-            trusted = filter(self._may_be_asked, self.services.mesh.own_nodes_in_reach())
+            mesh = self.services.mesh
+            trusted = filter(self._may_be_asked, filter(mesh.carries_bulk, mesh.own_nodes_in_reach()))
             self._ranking = sorted(trusted, key=self._fitness, reverse=True)
         return [node for node in self._ranking if only_on in (None, node)]
 
@@ -133,7 +134,7 @@ class Coordinator:
             raise Invalid("the job's input list does not match its request")
         # A random first id, so that answers to leases from before a restart match none of ours.
         self.placement = Placement(
-            [pack.count for pack in self._packs], bytes(job.progress), secrets.randbits(40)
+            [pack.count for pack in self._packs], bytes(job.progress), chance.source.getrandbits(40)
         )
         self.wake = asyncio.Event()
         self.stall: Stall | None = None

@@ -5,10 +5,10 @@ head starts again at record 1, under a new random epoch.
 """
 
 import platform
-import secrets
 from pathlib import Path
 
 from agent_neo.hardware.sysfs import read_optional
+from agent_neo.runtime import chance
 from agent_neo.runtime.durable import remove, sync_folder
 from agent_neo.runtime.guarded import load_state, save_state
 
@@ -29,7 +29,7 @@ class Epoch:
         return self._known
 
     def open(self) -> str:
-        epoch, self._known, self._is_in_doubt = secrets.token_hex(8), None, True
+        epoch, self._known, self._is_in_doubt = chance.token_hex(8), None, True
         save_state(self._path, (epoch, self._place()))
         self._is_in_doubt = False
         return epoch

@@ -1,11 +1,12 @@
 """What a record can say, and who may say it."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, ClassVar, Literal
 
 from msgspec import Struct, structs
 
-from agent_neo.ledger.record import Record, Stream
+from agent_neo.ledger.record import Batch, Record, Stream
 from agent_neo.runtime.codec import decode, decoder
 from agent_neo.runtime.errors import Invalid
 
@@ -22,6 +23,10 @@ class Body(Struct, frozen=True, omit_defaults=True):
     @classmethod
     def is_allowed(cls, stream: Stream, role: Role) -> bool:
         return cls.stream == stream and role in cls.authors
+
+    def is_urgent(self) -> bool:
+        """Whether to flood it, ahead of all other traffic."""
+        return False
 
     def describe(self) -> dict[str, Any]:
         """The fields as a person should see them."""
@@ -46,6 +51,14 @@ class KindTable:
     def audited(self) -> list[str]:
         """The kinds that carry signatures of their own."""
         return [name for name, kind in self.kinds.items() if kind.audit is not Body.audit]
+
+    def is_urgent(self, batch: Batch) -> bool:
+        names = [name for name, kind in self.kinds.items() if kind.is_urgent is not Body.is_urgent]
+        for _, record in batch if batch.may_hold(names) else ():
+            with suppress(Invalid):
+                if record.kind in names and decode(record.body, self.kinds[record.kind]).is_urgent():
+                    return True
+        return False
 
     def body_of(self, record: Record, stream: Stream, role: Role) -> Body | None:
         """None if the kind is unknown to this release, malformed, or not this author's to write."""

@@ -52,6 +52,9 @@ class Revoked(Body, frozen=True):
     did: str
     heads: tuple[Head, ...]  # the last accepted record of each log; a log left out is void
 
+    def is_urgent(self) -> bool:
+        return True
+
     def describe(self) -> dict[str, Any]:
         heads = [f"{head.log.stream}/{head.log.epoch}:{head.seq}" for head in self.heads]
         return {"did": self.did, "heads": heads}

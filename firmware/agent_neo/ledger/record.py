@@ -141,6 +141,11 @@ def sign_batch(key: Key, head: Head, records: Sequence[Record]) -> Batch:
     return batch
 
 
+def batch_after(head: Head, records: Sequence[bytes], signature: bytes) -> Batch:
+    """Not yet verified."""
+    return Batch(head.log, head.seq + 1, head.hash, tuple(records), _chain(head.hash, records), signature)
+
+
 def verify_batch(batch: Batch) -> None:
     _check_size(batch)
     log = batch.log

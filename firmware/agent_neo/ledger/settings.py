@@ -105,14 +105,20 @@ class SettingChanged(Body, frozen=True):
     value: Annotated[str, Meta(max_length=4096)] | None  # None: unset
     version: Seq  # one more than the change it replaces, since clocks cannot order them
 
+    def is_urgent(self) -> bool:
+        return self.name == PAUSED.name
+
 
 class Settings:
     kinds = (SettingChanged,)
 
     def __init__(self) -> None:
+        #: Goes up at every change, so that what is worked out from settings can be kept until then.
+        self.revision = 0
         self.reset()
 
     def reset(self) -> None:
+        self.revision += 1
         # Filed under the author's owner and read under the node's, so other owners' changes go unread.
         self._latest: dict[tuple[str, str, str], tuple[int, Ref, str | None]] = {}
 
@@ -121,6 +127,7 @@ class Settings:
         is_its_own = change.target == author.did and change.name in (PAUSED.name, SERIAL.name)
         if author.role == "node" and not is_its_own:
             return  # a stolen node must not steer the others
+        self.revision += 1
         key = (author.owner, change.target, change.name)
         candidate = (change.version, entry.ref, change.value)
         self._latest[key] = max(candidate, self._latest.get(key, candidate), key=lambda known: known[:2])

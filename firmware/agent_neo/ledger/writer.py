@@ -37,14 +37,18 @@ class Writer:
         queue = self._queue if self._held is None else self._held
         return self._submit(queue, lambda t: t.append(key or self._key, *bodies, after=after, stamps=stamps))
 
-    async def receive(self, batches: Sequence[tuple[Batch, bool]]) -> None:
-        """Each comes with whether its sender has the record before. Raises for the first that is wrong."""
+    @property
+    def is_overloaded(self) -> bool:
+        return len(self._queue) > COMMIT_QUEUE_MAX // 8
+
+    def receive(self, batches: Sequence[tuple[Batch, bool]]) -> "asyncio.Future[None]":
+        """Each comes with whether its sender has the record before. Fails at the first that is wrong."""
 
         def step(change: Transaction) -> None:
             for batch, sender_has_earlier in batches:
                 change.receive(batch, sender_has_earlier=sender_has_earlier)
 
-        await self._submit(self._queue, step)
+        return self._submit(self._queue, step)
 
     def hold(self) -> None:
         """Keeps our own records back, while peers are asked where our logs stand."""

@@ -1,11 +1,11 @@
-"""Decides whom to dial. No I/O and no clock."""
+"""When each node may be dialled again, and why it last failed. No I/O and no clock."""
 
-from collections.abc import Container, Sequence
-
-from agent_neo.runtime.limits import DIALS_MAX, LINKS_WANTED
+from collections.abc import Iterable
 
 RETRY_FIRST_S = 0.5
 RETRY_LAST_S = 30.0
+METERED_RETRY_LAST_S = 6 * 3600.0  # every attempt is paid for
+STEADY_S = 60.0
 
 
 class Dialing:
@@ -14,37 +14,33 @@ class Dialing:
         self.failures: dict[str, str] = {}  # why the latest attempt at each node failed
         self._retry: dict[str, tuple[float, float]] = {}  # when, and after how long a wait
 
-    def start(
-        self, now_s: float, candidates: Sequence[str], linked: Container[str], reachable: Container[str]
-    ) -> list[str]:
-        """A few links for redundancy, and beyond that only to nodes that no link leads to."""
-        links = sum(node in linked or node in self.under_way for node in candidates)
-        chosen = []
-        # Those that failed take turns, or a hundred silent nodes would fill every slot for ever.
-        for node in sorted(candidates, key=lambda node: self._due_s(node) if node in self.failures else 0):
-            if len(self.under_way) == DIALS_MAX:
-                break
-            if node in linked or node in self.under_way or now_s < self._due_s(node):
-                continue
-            if links < LINKS_WANTED or node not in reachable:
-                links += 1
-                self.under_way.add(node)
-                chosen.append(node)
-        return chosen
+    def due_s(self, node: str) -> float:
+        return self._retry.get(node, (0, 0))[0]
 
-    def forget_waits(self) -> None:
-        self._retry.clear()
+    def in_turn(self, now_s: float, nodes: Iterable[str]) -> list[str]:
+        """Those that failed go last and take turns, or silent nodes would fill every slot for ever."""
+        ready = (node for node in nodes if node not in self.under_way and self.due_s(node) <= now_s)
+        return sorted(ready, key=lambda node: self.due_s(node) if node in self.failures else 0)
 
-    def succeeded(self, node: str, now_s: float) -> None:
+    def forget_wait(self, node: str) -> None:
+        self._retry.pop(node, None)
+
+    def succeeded(self, node: str) -> None:
         self.under_way.discard(node)
         self.failures.pop(node, None)
-        self._retry[node] = (now_s + RETRY_FIRST_S, 0)  # a link that drops at once must not spin
 
-    def failed(self, node: str, now_s: float, reason: str) -> None:
+    def failed(self, node: str, now_s: float, reason: str, *, is_metered: bool = False) -> None:
         self.under_way.discard(node)
         self.failures[node] = reason
-        wait_s = min(max(2 * self._retry.get(node, (0, 0))[1], RETRY_FIRST_S), RETRY_LAST_S)
-        self._retry[node] = (now_s + wait_s, wait_s)
+        self._back_off(node, now_s, is_metered)
 
-    def _due_s(self, node: str) -> float:
-        return self._retry.get(node, (0, 0))[0]
+    def link_ended(self, node: str, now_s: float, lasted_s: float, *, is_metered: bool = False) -> None:
+        """A link that drops at once counts as a failure, so that it cannot spin."""
+        if lasted_s >= STEADY_S:
+            self.forget_wait(node)
+        self._back_off(node, now_s, is_metered)
+
+    def _back_off(self, node: str, now_s: float, is_metered: bool) -> None:
+        wait_s = max(2 * self._retry.get(node, (0, 0))[1], RETRY_FIRST_S)
+        wait_s = min(wait_s, METERED_RETRY_LAST_S if is_metered else RETRY_LAST_S)
+        self._retry[node] = (now_s + wait_s, wait_s)

@@ -8,8 +8,8 @@ ANSWER_S = 10.0
 
 
 async def find_nodes(mesh: Mesh) -> None:
-    await mesh.until(lambda: mesh.router.neighbours or not mesh.untried_nodes(), SEARCH_S)
-    await mesh.until(lambda: not mesh.untried_nodes(), STRAGGLERS_S)
+    await mesh.until(lambda: mesh.neighbours or not mesh.linking.untried(), SEARCH_S)
+    await mesh.until(lambda: not mesh.linking.untried(), STRAGGLERS_S)
 
 
 async def catch_up(mesh: Mesh, timeout_s: float | None) -> None:

@@ -1,6 +1,6 @@
 """Who is offered which log."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from agent_neo.ledger.membership import Membership
 from agent_neo.ledger.record import LogId
@@ -10,18 +10,20 @@ from agent_neo.mesh.settings import KEEP_ALL
 KEEPERS = 2
 
 
-def ring_after(me: str, others: Iterable[str]) -> list[str]:
-    """`others` in DID order, starting after `me`, so that no node is everyone's first choice."""
-    return sorted(others, key=lambda did: (did <= me, did))
+def choose_keepers(
+    membership: Membership, me: str, neighbours: Iterable[str], nearest: Callable[[], Iterable[str]]
+) -> list[str]:
+    """The nodes that keep a node's journal in case its card dies. A host's stays off the cards.
 
-
-def choose_keepers(membership: Membership, me: str, neighbours: Iterable[str]) -> list[str]:
-    """The neighbours that keep a node's journal in case its card dies. A host's stays off the cards."""
+    They are its owner's own, and neighbours if any is. DID order from `me` on spreads the load.
+    """
     members = membership.members
     if me not in members or members[me].role != "node":
         return []
     own = (did for did in neighbours if membership.same_owner(me, did) and members[did].role == "node")
-    return ring_after(me, own)[:KEEPERS]
+    return (sorted(own, key=lambda did: (did <= me, did)) or [did for did in nearest() if did != me])[
+        :KEEPERS
+    ]
 
 
 def is_offered(

@@ -1,203 +1,173 @@
-"""Links: two-way channels to neighbours, through our broker or theirs."""
+"""All of a member's links, one a peer: who is let in, on what terms, and who is put out."""
 
-import asyncio
-import re
-import secrets
-import ssl
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+import logging
 from typing import Protocol
 
-from agent_neo.identity.credentials import Credentials
-from agent_neo.mesh import topics
-from agent_neo.mesh.mqtt import MqttConnection
-from agent_neo.mesh.settings import Address
-from agent_neo.mesh.signal import Peer, did_of_peer, peer_of
-from agent_neo.mesh.tls import connect_tls
-from agent_neo.runtime.clock import Clock
-from agent_neo.runtime.errors import Unavailable
-from agent_neo.runtime.limits import LINKS_MAX
+from agent_neo.mesh.channel import Channel
+from agent_neo.mesh.conduct import Conduct
+from agent_neo.mesh.link import Link
+from agent_neo.mesh.metering import DIAL_BYTES, FRAME_OVERHEAD_BYTES, Carries, Meter, NoMeter
+from agent_neo.mesh.signal import Lane, Peer, did_of_peer
+from agent_neo.runtime.errors import Invalid, Unavailable
+from agent_neo.runtime.limits import LINK_BACKLOG_BYTES_MAX, LINKS_MAX
+from agent_neo.runtime.scheduler import Scheduler
 
-DIAL_TIMEOUT_S = 5.0
-HELLO_EVERY_S = 0.25
-PING_AFTER_S = 10.0
-SILENCE_S = 30.0  # a broker outlives a frozen node, so only the node's own word shows it alive
+log = logging.getLogger(__name__)
 
-# A frame's first byte.
-HELLO, WELCOME, DATA, PING, BYE = b"H", b"W", b"D", b"P", b"B"
-_SESSION = b"[0-9a-f]{0,16}"  # follows a hello or a welcome
+CROSSING_DIALS_S = 3.0
+BUSY_POLL_S = 0.25
 
 
 class LinkEvents(Protocol):
-    def admits(self, did: str) -> bool: ...
-    def link_up(self, peer: Peer) -> None: ...
-    def link_down(self, peer: Peer) -> None: ...
-    def receive(self, peer: Peer, data: bytes) -> None: ...
-
-
-@dataclass
-class _Link:
-    peer: Peer
-    publish: Callable[[bytes], None]
-    heard_s: float
-    sent_s: float
-    dialled: MqttConnection | None = None
+    def is_revoked(self, did: str) -> bool: ...
+    def name_of(self, did: str) -> str: ...
+    def is_metered_by(self, did: str, via: str) -> bool: ...
+    def is_overloaded(self) -> bool: ...
+    def link_up(self, link: Link) -> None: ...
+    def link_down(self, link: Link) -> None: ...
+    def terms_changed(self, link: Link) -> None: ...
+    def receive(self, peer: Peer, packet: bytes) -> None: ...
 
 
 class Links:
-    def __init__(self, credentials: Credentials, session: str, clock: Clock, events: LinkEvents) -> None:
-        self._did = credentials.key.did
-        self._tls = credentials.tls(server=False)
-        self._session = session
-        self._clock = clock
+    def __init__(self, me: Peer, scheduler: Scheduler, events: LinkEvents) -> None:
+        self.by_peer: dict[Peer, Link] = {}
+        self.conduct = Conduct(scheduler.clock)
+        self.meter: Meter = NoMeter()
+        self._me = me
+        self._scheduler = scheduler
         self._events = events
-        self._home: MqttConnection | None = None
-        self._links: dict[str, _Link] = {}  # by `up` topic
-        #: Two nodes that dial each other at once have two links. The newest is used.
-        self.newest: dict[Peer, _Link] = {}
-
-    @property
-    def is_listening(self) -> bool:
-        return self._home is not None and self._home.is_open
+        self._relaying_into: dict[Peer, Link] = {}  # the latest link that each neighbour's packets went on to
+        self._dropped_before = 0
+        self._is_closed = False
+        self._reviewing = scheduler.alarm("Reviewing the links", self.review)
 
     @property
     def answered(self) -> set[str]:
         """The nodes that need no dialing. A clone counts only if it is what answers at the node's address."""
-        return {did_of_peer(link.peer) if link.dialled else link.peer for link in self._links.values()}
+        return {did_of_peer(peer) if link.channel.is_dialled else peer for peer, link in self.by_peer.items()}
 
-    async def listen(self, broker: Address) -> None:
-        """Join our own broker, to hear those who dial it."""
-        async with asyncio.timeout(DIAL_TIMEOUT_S):
-            connection = await connect_tls(self._tls, broker, self._did)
-            self._home = home = MqttConnection(connection, self._heard_at_home, self._lost_home)
-            try:
-                await home.start(topics.ALL_UP)
-            except BaseException:
-                home.close()
-                raise
+    @property
+    def dropped(self) -> int:
+        """The packets that were never sent."""
+        return self._dropped_before + sum(link.dropped for link in self.by_peer.values())
 
-    async def dial(self, node: str, address: Address) -> None:
-        connection = None
-        try:
-            async with asyncio.timeout(DIAL_TIMEOUT_S):
-                connection = await connect_tls(self._tls, address, node)
-                await self._greet(node, connection)
-        except TimeoutError:
-            silence = (
-                "only its broker answers, so it is frozen or has revoked us" if connection else "no answer"
-            )
-            raise Unavailable(f"{address}: {silence}") from None
-        except OSError as error:
-            raise Unavailable(f"{address}: {_cause(error)}") from None
+    def is_metered(self, did: str, via: str) -> bool:
+        """At either end."""
+        return self.meter.covers(did, via) or self._events.is_metered_by(did, via)
 
-    def transmit(self, peer: Peer, data: bytes) -> None:
-        if link := self.newest.get(peer):
-            link.sent_s = self._clock.now_s()
-            link.publish(DATA + data)
+    def transmit(self, peer: Peer, packet: bytes, lane: Lane, patience_s: float = 0.0) -> None:
+        if link := self.by_peer.get(peer):
+            link.send(packet, lane, patience_s)
 
-    def tick(self) -> None:
-        now_s = self._clock.now_s()
-        if self._home:
-            self._home.keep_alive()
-        for topic, link in list(self._links.items()):
-            if now_s - link.heard_s > SILENCE_S:
-                self._drop(topic)
-                continue
-            if now_s - link.sent_s >= PING_AFTER_S:
-                link.sent_s = now_s
-                link.publish(PING)
-            if link.dialled:
-                link.dialled.keep_alive()
+    def relay(self, source: Peer, peer: Peer, packet: bytes, lane: Lane) -> None:
+        link = self._relaying_into[source] = self.by_peer[peer]
+        if link.carries >= Carries.SMALL:
+            link.send(packet, lane)
+        else:
+            link.dropped += 1
 
-    def drop_unadmitted(self) -> None:
-        for topic, link in list(self._links.items()):
-            if not self._events.admits(did_of_peer(link.peer)):
-                self._drop(topic)
+    def blame(self, peer: Peer, error: Invalid) -> None:
+        did = did_of_peer(peer)
+        if self.conduct.faults_of(did) < 0.5:
+            log.warning("Refused what %s sent: %s", self._events.name_of(did), error)
+        if self.conduct.blame(did, error):
+            log.warning("Cut off %s: %s", self._events.name_of(did), error)
+            self.review()
+
+    def review(self) -> None:
+        """After a change of membership, of settings or of what the meter allows."""
+        for link in list(self.by_peer.values()):
+            if self._is_welcome(did_of_peer(link.peer)):
+                self._set_terms(link, self.meter.covers(did_of_peer(link.peer), link.channel.via))
+            else:
+                self.drop(link)
 
     def close(self) -> None:
-        for topic in list(self._links):
-            self._drop(topic)
-        if self._home:
-            self._home.close()
+        self._is_closed = True
+        for link in self.by_peer.values():
+            link.close()
 
-    async def _greet(self, node: str, connection: ssl.SSLSocket) -> None:
-        channel = secrets.token_hex(4)
-        topic = topics.up(self._did, channel)
-        welcomed = asyncio.Event()
+    # What the transports report.
 
-        def heard(_: str, frame: bytes) -> None:
-            if re.fullmatch(WELCOME + _SESSION, frame) and not welcomed.is_set() and mqtt.is_open:
-                welcomed.set()
-                self._add(topic, peer_of(node, frame[1:].decode()), partial(mqtt.publish, topic), mqtt)
-            else:
-                self._heard(topic, frame)
+    def admits(self, did: str) -> bool:
+        return self._is_welcome(did) and (did in self.by_peer or len(self.by_peer) < LINKS_MAX)
 
-        mqtt = MqttConnection(connection, heard, partial(self._drop, topic))
-        try:
-            await mqtt.start(topics.down(self._did, channel), will=(topic, BYE))
-            while not welcomed.is_set():  # a node that is starting joins its broker a moment after us
-                mqtt.publish(topic, HELLO + self._session.encode())
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(HELLO_EVERY_S):
-                        await welcomed.wait()
-        except BaseException:
-            mqtt.close()
-            raise
+    def opened(self, channel: Channel) -> None:
+        did, old = did_of_peer(channel.peer), self.by_peer.get(channel.peer)
+        if is_metered := self.meter.covers(did, channel.via):
+            self.meter.spend(DIAL_BYTES)
+        if not self.admits(did) or (old and self._outranks(old, channel)):
+            return channel.close()
+        if old:
+            self.drop(old)
+        link = Link(channel, self, self._scheduler)
+        self._set_terms(link, is_metered)
+        if link.is_open:
+            self.by_peer[link.peer] = link
+            link.start()
+        return self._events.link_up(link) if link.is_open else None
 
-    def _heard_at_home(self, topic: str, frame: bytes) -> None:
-        assert self._home
-        did, channel = topics.speaker(topic)
-        if topic in self._links:
-            self._heard(topic, frame)
-        elif self._events.admits(did) and frame != BYE:
-            publish = partial(self._home.publish, topics.down(did, channel))
-            if re.fullmatch(HELLO + _SESSION, frame) and len(self._links) < LINKS_MAX:
-                publish(WELCOME + self._session.encode())
-                self._add(topic, peer_of(did, frame[1:].decode()), publish, None)
-            else:
-                publish(BYE)  # we have forgotten this link, so it should dial again
+    def heard(self, channel: Channel, frame: bytes) -> None:
+        link = self.by_peer.get(channel.peer)
+        if link and link.channel is channel and link.is_open:
+            try:
+                link.hear(frame)
+            except (Invalid, Unavailable) as error:
+                self.drop(link)
+                if isinstance(error, Invalid):
+                    self.blame(link.peer, error)
 
-    def _heard(self, topic: str, frame: bytes) -> None:
-        if link := self._links.get(topic):
-            link.heard_s = self._clock.now_s()
-            if frame == BYE:
-                self._drop(topic)
-            elif frame.startswith(DATA):
-                self._events.receive(link.peer, frame[1:])
+    def closed(self, channel: Channel) -> None:
+        link = self.by_peer.get(channel.peer)
+        if link and link.channel is channel:
+            self.drop(link)
 
-    def _lost_home(self) -> None:
-        for topic in [topic for topic, link in self._links.items() if not link.dialled]:
-            self._drop(topic)
+    # What each link reports.
 
-    def _add(
-        self, topic: str, peer: Peer, publish: Callable[[bytes], None], mqtt: MqttConnection | None
-    ) -> None:
-        now_s = self._clock.now_s()
-        self._links[topic] = self.newest[peer] = _Link(peer, publish, now_s, now_s, mqtt)
-        self._events.link_up(peer)
+    def packet_came(self, link: Link, packet: bytes) -> None:
+        self._events.receive(link.peer, packet)
 
-    def _drop(self, topic: str) -> None:
-        link = self._links.pop(topic, None)
-        if link is None:
-            return
-        if link.dialled:
-            link.dialled.close()
-        elif self._events.admits(did_of_peer(link.peer)):
-            link.publish(BYE)
-        others = [other for other in self._links.values() if other.peer == link.peer]
-        if others:
-            self.newest[link.peer] = others[-1]
-            self._events.link_up(link.peer)  # greet again, since frames may have gone down with it
-        else:
-            del self.newest[link.peer]
-            self._events.link_down(link.peer)
+    def frame_passed(self, link: Link, size_bytes: int) -> None:
+        if link.we_meter:
+            self.meter.spend(size_bytes + FRAME_OVERHEAD_BYTES)
+        if (link.we_meter and self.meter.carries != link.we_carry) or (
+            not link.we_are_busy and self._is_busy_for(link)
+        ):
+            self._reviewing.within(0)
 
+    def terms_changed(self, link: Link) -> None:
+        if self.by_peer.get(link.peer) is link:
+            self._events.terms_changed(link)
 
-def _cause(error: OSError) -> str:
-    if isinstance(error, ConnectionRefusedError):
-        return "nothing listens there"
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return "it belongs to another fleet"
-    return error.strerror or str(error)
+    def drop(self, link: Link) -> None:
+        if link.is_open:
+            link.close()
+            if self.by_peer.get(link.peer) is link:
+                del self.by_peer[link.peer]
+                self._relaying_into.pop(link.peer, None)
+                self._dropped_before += link.dropped + link.unsent
+                self._events.link_down(link)
+
+    def _is_welcome(self, did: str) -> bool:
+        return not (self._is_closed or self._events.is_revoked(did) or self.conduct.is_cut_off(did))
+
+    def _outranks(self, old: Link, new: Channel) -> bool:
+        """If two nodes dial each other at once, both keep the same link. Otherwise the old one has died."""
+        is_crossing = self._scheduler.clock.now_s() - old.opened_s < CROSSING_DIALS_S
+        return is_crossing and old.channel.is_dialled == (self._me < old.peer) != new.is_dialled
+
+    def _set_terms(self, link: Link, is_metered: bool) -> None:
+        carries, is_busy = self.meter.carries if is_metered else Carries.ALL, self._is_busy_for(link)
+        if carries == Carries.NOTHING:
+            return self.drop(link)
+        if is_busy:
+            self._reviewing.within(BUSY_POLL_S)
+        return link.set_terms(is_metered, carries, is_busy)
+
+    def _is_busy_for(self, link: Link) -> bool:
+        onward = self._relaying_into.get(link.peer)
+        is_jammed = (
+            onward is not None and onward.is_open and onward.backlog_bytes > LINK_BACKLOG_BYTES_MAX // 2
+        )
+        return is_jammed or self._events.is_overloaded()

@@ -1,32 +1,33 @@
-"""The mesh as the layers above see it, and the asyncio shell around its logic."""
+"""The mesh as the layers above see it. It wires the parts together, and is given its transports."""
 
 import asyncio
 import logging
-import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from agent_neo.blobs.store import BlobStore
-from agent_neo.identity.credentials import Credentials
+from agent_neo.identity.keys import Key
 from agent_neo.ledger.ledger import Ledger
 from agent_neo.ledger.membership import Member
 from agent_neo.ledger.record import LogId
 from agent_neo.ledger.settings import Setting, Settings
-from agent_neo.ledger.transaction import Diverged
 from agent_neo.ledger.writer import Writer
-from agent_neo.mesh.catchup import Batches, CatchUp, Heads, Pull
-from agent_neo.mesh.dialing import Dialing
-from agent_neo.mesh.keeping import choose_keepers, is_offered, ring_after
+from agent_neo.mesh import statuses
+from agent_neo.mesh.link import Link
+from agent_neo.mesh.linking import Linking
 from agent_neo.mesh.links import Links
+from agent_neo.mesh.metering import Carries
+from agent_neo.mesh.replication import Replication
 from agent_neo.mesh.router import Router
-from agent_neo.mesh.settings import ADDRESS, KEEP_ALL, PEERS, Address
-from agent_neo.mesh.signal import Message, Peer, Signal, did_of_peer
+from agent_neo.mesh.settings import METERED, PEERS, names_link
+from agent_neo.mesh.signal import Lane, Message, Near, Peer, did_of_peer, is_guest, peer_of
 from agent_neo.mesh.transfer import Block, Transfer, Want
-from agent_neo.runtime.clock import Clock
+from agent_neo.mesh.tree import Graft, Notices, Prune, Tree
+from agent_neo.runtime import chance
 from agent_neo.runtime.codec import decode
-from agent_neo.runtime.errors import DiskTrouble, Invalid, Unavailable
-from agent_neo.runtime.scheduler import Chore, Scheduler
+from agent_neo.runtime.errors import Invalid, Malformed
+from agent_neo.runtime.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
 
@@ -37,106 +38,132 @@ T = TypeVar("T")
 class Mesh:
     def __init__(
         self,
-        credentials: Credentials,
+        key: Key,
         ledger: Ledger,
         writer: Writer,
         settings: Settings,
         blobs: BlobStore,
         scheduler: Scheduler,
-        clock: Clock,
         as_guest: bool,
     ) -> None:
         """A guest, such as a host, has a name for this run alone, and is in no node's status."""
         self.membership = ledger.membership
-        self.did = credentials.key.did
-        #: Off for a command that has no use for journals, so that it need not wait for them.
-        self.takes_journals = True
-        #: Called soon after a link, a status or the ledger changes.
+        self.did = key.did
+        self.session = chance.token_hex(4) if as_guest else ""
+        self.me = peer_of(key.did, self.session)
+        #: The peers that are linked to us, and members in good standing.
+        self.neighbours: dict[Peer, Link] = {}
+        #: Called soon after a link, a status or a fleet log changes.
         self.watchers: list[Callable[[], None]] = []
         self._ledger = ledger
-        self._revision = ledger.revision
         self._writer = writer
         self._settings = settings
         self._scheduler = scheduler
-        self._clock = clock
         self._handlers: dict[str, tuple[type[Message], Callable[[Peer, Any], None], bool]] = {}
-        self._addresses: dict[str, Address] = {}
-        self._keepers: list[str] = []
-        self._keeping_all: set[str] = set()
-        self._review_is_due = False
         self._is_open = False
+        self._terms_known: tuple[object, ...] = ()
+        self._reviewing = scheduler.alarm("The mesh", self._review)
 
-        session = secrets.token_hex(4) if as_guest else ""
-        self.links = Links(credentials, session, clock, self)
-        self.router = Router(
-            credentials.key, session, self.membership, self.links.transmit, self._deliver, self.changed
+        self.links = Links(self.me, scheduler, self)
+        self.tree = Tree(scheduler, self.send, lambda peer: self.neighbours[peer].is_congested)
+        self.statuses = statuses.Statuses(
+            key, self.me, self.membership, self.tree, scheduler, self.send, self.changed
         )
-        self.send = self.router.send
-        self.catch_up = CatchUp(ledger, clock, self.send, self._offers, self._takes)
-        self.transfer = Transfer(blobs, self.send, self.reaches)
-        self.dialing = Dialing()
+        self.chart = self.statuses.chart
+        self.router = Router(key, self.me, self.membership, self.links, self.statuses, self._deliver)
+        self.linking = Linking(self.me, self.links, self.statuses, scheduler, self.changed)
+        self.replication = Replication(self, ledger, writer, settings, scheduler)
+        self.catch_up = self.replication.catch_up
+        self.transfer = Transfer(blobs, self.send, self.carries_bulk, self.bulk_heard_from)
+        self.tree.sources += [self.statuses, self.replication.spreading]
 
-        self.on(Heads, self._on_heads, from_other_owners=True)
-        self.on(Pull, self.catch_up.on_pull, from_other_owners=True)
-        self.on(Batches, self._on_batches, from_other_owners=True)
+        self.on_link(Notices, self.tree.on_notices)
+        self.on_link(Graft, self.tree.on_graft)
+        self.on_link(Prune, self.tree.on_prune)
+        self.on_link(statuses.Told, self.statuses.on_told)
+        self.on_link(statuses.Compare, self.statuses.on_compare)
         self.on(Want, self.transfer.on_want)
         self.on(Block, self.transfer.on_block)
         ledger.listeners.append(self._ledger_grew)
-        self._read_addresses()
 
     def start(self) -> None:
         self._is_open = True
+        self._read_settings()
         self._review()
-        self._scheduler.repeat(Chore("mesh", 1.0, self._tick))
 
     def close(self) -> None:
         self._is_open = False
         self.links.close()
+        for transport in self.linking.transports:
+            transport.close()
 
     @property
     def member(self) -> Member:
         return self.membership.members[self.did]
 
+    @property
+    def reachable(self) -> set[str]:
+        """The nodes joined to us by live links."""
+        return self.chart.reachable
+
+    @property
+    def duplicates(self) -> int:
+        """The copies that came of what had come already."""
+        return self.tree.duplicates + self.router.replays.refused
+
     def setting(self, setting: Setting[T]) -> T:
         return self._settings.get(setting, self.member)
+
+    def setting_of(self, setting: Setting[T], member: Member) -> T:
+        return self._settings.get(setting, member)
 
     def on(
         self, kind: type[M], handler: Callable[[Peer, M], None], *, from_other_owners: bool = False
     ) -> None:
         self._handlers[kind.kind] = (kind, handler, from_other_owners)
 
+    def on_link(self, kind: type[M], handler: Callable[[Peer, M], None]) -> None:
+        """For what only a neighbour may say."""
+
+        def handle(peer: Peer, message: M) -> None:
+            if peer in self.neighbours:
+                handler(peer, message)
+
+        self.on(kind, handle, from_other_owners=True)
+
+    def send(self, to: Peer, message: Message, lane: Lane | None = None, patience_s: float = 0.0) -> None:
+        self.router.send(to, message, lane, patience_s)
+
     def reaches(self, peer: Peer) -> bool:
         return self.router.route_to(peer) is not None
+
+    def carries_bulk(self, peer: Peer) -> bool:
+        """Whether it is in reach other than by a metered link."""
+        return self.router.carries(peer) == Carries.ALL
+
+    def bulk_heard_from(self, peer: Peer) -> int:
+        """Grows while anything large is arriving from that direction."""
+        route = self.router.route_to(peer)
+        return self.links.by_peer[route[0]].bulk_received_bytes if route else 0
 
     def is_host(self, peer: Peer) -> bool:
         return self.membership.members[did_of_peer(peer)].role == "host"
 
     def own_peers(self) -> list[Peer]:
         """Our owner's other nodes in reach, nearest first, and then its hosts that are linked to us."""
-        hosts = (p for p in self.router.neighbours if self.membership.same_owner(did_of_peer(p), self.did))
-        return [
-            peer for peer in dict.fromkeys([*self.own_nodes_in_reach(), *hosts]) if peer != self.router.me
-        ]
+        hosts = (p for p in self.neighbours if self.membership.same_owner(did_of_peer(p), self.did))
+        return [peer for peer in dict.fromkeys([*self.own_nodes_in_reach(), *hosts]) if peer != self.me]
 
     def own_nodes_in_reach(self) -> list[str]:
         """Nearest first."""
-        routes = ((self.router.route_to(node), node) for node in self.router.reachable)
-        nearest = sorted((len(route), node) for route, node in routes if route is not None)
-        return [node for _, node in nearest if self.membership.same_owner(node, self.did)]
-
-    def untried_nodes(self) -> set[str]:
-        """Nodes that are out of reach so far, and that dialing may yet find."""
-        return (
-            self._addresses.keys()
-            - self.router.reachable
-            - self.dialing.failures.keys()
-            - self.links.answered
-        )
+        own = (node for node in self.reachable if self.membership.same_owner(node, self.did))
+        costs = ((self.chart.cost_to(node), node) for node in own)
+        return [node for _, node in sorted((cost, node) for cost, node in costs if cost is not None)]
 
     def retry_now(self) -> None:
         """Dial again without waiting, for one who knows that nodes are starting."""
-        self.dialing.forget_waits()
-        self._dial()
+        for node in list(self.linking.dialing.failures):
+            self.linking.found(node)
 
     async def until(self, condition: Callable[[], object], timeout_s: float | None) -> bool:
         met = asyncio.Event()
@@ -155,32 +182,57 @@ class Mesh:
             self.watchers.remove(check)
         return met.is_set()
 
-    # What the links report.
+    def changed(self) -> None:
+        """Has the watchers called soon."""
+        if self._is_open:
+            self._reviewing.within(0)
 
-    def admits(self, did: str) -> bool:
-        return not self.membership.is_revoked(did)
+    # What the links ask and report.
 
-    def link_up(self, peer: Peer) -> None:
-        if peer == did_of_peer(peer) and peer not in self.router.neighbours:
-            log.info("Linked to %s", self.membership.name_of(peer))
-        self.router.link_up(peer)
-        self.catch_up.meet(peer)
+    def is_revoked(self, did: str) -> bool:
+        return self.membership.is_revoked(did)
 
-    def link_down(self, peer: Peer) -> None:
-        if peer == did_of_peer(peer):
-            log.info("Lost the link to %s", self.membership.name_of(peer))
-        self.router.link_down(peer)
-        self.catch_up.part(peer)
-        self.transfer.give_up_on_unreachable()
+    def name_of(self, did: str) -> str:
+        return self.membership.name_of(did)
 
-    def receive(self, peer: Peer, data: bytes) -> None:
-        with self._scheduler.contained(f"A packet from {self.membership.name_of(did_of_peer(peer))}"):
-            self.router.receive(peer, data)
+    def is_metered_by(self, did: str, via: str) -> bool:
+        node = self.membership.active(did)
+        return bool(
+            node and node.role == "node" and names_link(self.setting_of(METERED, node), self.member, via)
+        )
 
-    def _deliver(self, sender: Peer, signal: Signal) -> None:
-        if signal.kind not in self._handlers:
+    def is_overloaded(self) -> bool:
+        return self._writer.is_overloaded
+
+    def link_up(self, link: Link) -> None:
+        if not is_guest(link.peer):
+            log.info("Linked to %s", self.name_of(link.peer))
+        self._review_neighbours()
+        self.linking.link_up(link)
+        self.catch_up.meet(link.peer)
+
+    def link_down(self, link: Link) -> None:
+        if not is_guest(link.peer):
+            log.info("Lost the link to %s", self.name_of(link.peer))
+        self._review_neighbours()
+        self.linking.link_down(link)
+        self.catch_up.part(link.peer)
+
+    def terms_changed(self, link: Link) -> None:
+        self._review_neighbours()
+        self.statuses.compare_with([link.peer])
+        self.catch_up.compare_again()
+
+    def receive(self, peer: Peer, packet: bytes) -> None:
+        try:
+            self.router.receive(peer, packet)
+        except Invalid as error:
+            self.links.blame(peer, error)
+
+    def _deliver(self, sender: Peer, near: Near) -> None:
+        if near.kind not in self._handlers:
             return  # from a later release, or for a feature that is switched off
-        kind, handler, from_other_owners = self._handlers[signal.kind]
+        kind, handler, from_other_owners = self._handlers[near.kind]
         did = did_of_peer(sender)
         if self.membership.active(did):
             allowed = from_other_owners or self.membership.same_owner(did, self.did)
@@ -188,127 +240,53 @@ class Mesh:
             allowed = kind.from_newcomers
 
         def handle() -> None:
-            with self._scheduler.contained(f"The signal {signal.kind}"):
-                handler(sender, decode(signal.body, kind))
+            try:
+                handler(sender, decode(near.body, kind))
+            except Malformed as error:
+                self.links.blame(sender, error)
+            except Exception as error:
+                self._scheduler.report(f"The signal {near.kind}", error)
 
-        if allowed and sender == self.router.me:
+        if allowed and sender == self.me:
             asyncio.get_running_loop().call_soon(handle)  # as from any other peer: never inside `send`
-        elif allowed:
+        elif allowed and (sender in self.links.by_peer or not self.links.conduct.is_cut_off(did)):
             handle()
 
-    # Catching up.
-
-    def _offers(self, peer: Peer, log_id: LogId) -> bool:
-        return is_offered(
-            log_id,
-            did_of_peer(peer),
-            me=self.did,
-            keepers=self._keepers,
-            membership=self.membership,
-            settings=self._settings,
-        )
-
-    def _takes(self, log_id: LogId) -> bool:
-        return log_id.stream == "fleet" or (
-            self.takes_journals and self.membership.same_owner(log_id.author, self.did)
-        )
-
-    def _on_heads(self, peer: Peer, message: Heads) -> None:
-        self.catch_up.on_heads(peer, message)
+    def _review_neighbours(self) -> None:
+        before, links = self.neighbours, self.links.by_peer.items()
+        self.neighbours = now = {p: link for p, link in links if self.membership.active(did_of_peer(p))}
+        for peer in [peer for peer in before if peer not in now]:
+            self.tree.leave(peer)
+        for peer in [peer for peer in now if peer not in before and not is_guest(peer)]:
+            self.tree.join(peer)
+        self.statuses.set_neighbours(now)
         self.changed()
-
-    def _on_batches(self, peer: Peer, message: Batches) -> None:
-        async def store() -> None:
-            differing = None
-            try:
-                await self._writer.receive(self.catch_up.to_store(peer, message))
-            except Diverged as diverged:
-                differing = diverged.ref
-            except DiskTrouble:
-                pass  # it is reported already, and the peer will offer them again
-            except Invalid as error:
-                log.warning("Refused records from %s: %s", self.membership.name_of(did_of_peer(peer)), error)
-            finally:
-                self.catch_up.pull_ended(peer, message, differing)
-                self.changed()
-
-        self._scheduler.spawn("Storing records", store())
 
     def _ledger_grew(self, logs: set[LogId]) -> None:
         if self.membership is not self._ledger.membership:
-            self.membership = self._ledger.membership
-            self.links.drop_unadmitted()
-            self.router.set_membership(self.membership)
-        if self._revision != self._ledger.revision:
-            self._revision = self._ledger.revision
-            self.catch_up.compare_again()
-            self.changed()
-        self.catch_up.grew(logs)
+            self.membership = self.router.membership = self._ledger.membership
+            self.statuses.set_membership(self.membership)
+            self.links.review()
+            self._review_neighbours()
+        self.replication.grew(logs)
         if any(grown.stream == "fleet" for grown in logs):
-            self._read_addresses()
+            self._read_settings()
             self.changed()
 
-    # Keeping links and partners as they should be.
-
-    def _tick(self) -> None:
-        self.links.tick()
-        self.router.tick()
-        if self.catch_up.tick():
-            self.changed()
-        self._dial()
-
-    def changed(self) -> None:
-        """Has the watchers called soon."""
-        if self._is_open and not self._review_is_due:
-            self._review_is_due = True
-            asyncio.get_running_loop().call_soon(self._review)
+    def _read_settings(self) -> None:
+        known = (self.membership, self._settings.revision)
+        if known != self._terms_known and self.did in self.membership.members:
+            self._terms_known = known
+            only = self.setting(PEERS) if self.member.role == "node" else ()
+            self.linking.named = {n.did for n in self.membership.nodes() if n.name in only} if only else None
+            self.links.review()
 
     def _review(self) -> None:
-        self._review_is_due = False
         if not self._is_open:
             return
-        self._review_keepers()
+        self.replication.review()
         self.transfer.give_up_on_unreachable()
-        for peer in [peer for peer in self.catch_up.partners if not self.reaches(peer)]:
-            self.catch_up.part(peer)
-        if self.takes_journals and (self.member.role == "host" or self.setting(KEEP_ALL)):
-            for node in self.own_nodes_in_reach():
-                if node != self.did and node not in self.catch_up.partners:
-                    self.catch_up.meet(node)
-        self._dial()
+        self.linking.dial()
         for watcher in list(self.watchers):
             with self._scheduler.contained("Reacting to a change in the fleet"):
                 watcher()
-
-    def _review_keepers(self) -> None:
-        """A node that has just become a keeper hears of our journals now, not at the next comparison."""
-        before = {*self._keepers, *self._keeping_all}
-        self._keepers = choose_keepers(self.membership, self.did, self.router.neighbours)
-        partners = filter(None, map(self.membership.active, self.catch_up.partners))
-        self._keeping_all = {node.did for node in partners if self._settings.get(KEEP_ALL, node)}
-        for node in {*self._keepers, *self._keeping_all} - before:
-            self.catch_up.compare_with(node)
-
-    def _read_addresses(self) -> None:
-        only = self.setting(PEERS) if self.member.role == "node" else ()
-        nodes = {
-            n.did: n for n in self.membership.nodes() if n.did != self.did and (not only or n.name in only)
-        }
-        found = ((did, self._settings.get(ADDRESS, nodes[did])) for did in ring_after(self.did, nodes))
-        self._addresses = {did: address for did, address in found if address}
-
-    def _dial(self) -> None:
-        now_s = self._clock.now_s()
-        for node in self.dialing.start(
-            now_s, list(self._addresses), self.links.answered, self.router.reachable
-        ):
-            self._scheduler.spawn("Dialing", self._dial_node(node, self._addresses[node]))
-
-    async def _dial_node(self, node: str, address: Address) -> None:
-        try:
-            await self.links.dial(node, address)
-        except Unavailable as error:
-            self.dialing.failed(node, self._clock.now_s(), str(error))
-        else:
-            self.dialing.succeeded(node, self._clock.now_s())
-        self.changed()

@@ -5,7 +5,8 @@ from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address
 from typing import NamedTuple
 
-from agent_neo.ledger.settings import Setting, choice, names, switch
+from agent_neo.ledger.membership import Member
+from agent_neo.ledger.settings import Setting, choice, names, number, switch
 
 DEFAULT_PORT = 8883
 
@@ -42,6 +43,13 @@ def _name_or_ipv4(host: str) -> str:
     return str(IPv4Address(host)) if host.rpartition(".")[2].isdigit() else host.lower()
 
 
+def _extra(text: str) -> tuple[str, float]:
+    found = re.fullmatch(r"([0-9]{4}-[0-9]{2}) ([0-9]{1,9}(?:\.[0-9]{1,6})?)", text)
+    if text and not found:
+        raise ValueError("a month and a number, such as 2027-03 50")
+    return (found[1], float(found[2])) if found else ("", 0)
+
+
 ADDRESS = Setting(
     "address", "", _address, "Where others reach the node. Empty: it only dials out.", one_node_only=True
 )
@@ -54,4 +62,20 @@ BROKER = Setting(
 )
 KEEP_ALL = Setting("keep_all", "false", switch, "Keep a copy of every journal of this owner.")
 
-MESH_SETTINGS = (ADDRESS, PEERS, BROKER, KEEP_ALL)
+METERED = Setting(
+    "metered", "", names, "The members to which its links are paid for by the byte; also `cluster` or `all`."
+)
+METERED_MB = Setting("metered_mb", "20", number(0.1, 1e6), "What its metered links may carry in a month.")
+METERED_EXTRA_MB = Setting(
+    "metered_extra_mb",
+    "",
+    _extra,
+    "A month, and the megabytes of anything approved for it.",
+    one_node_only=True,
+)
+
+MESH_SETTINGS = (ADDRESS, PEERS, BROKER, KEEP_ALL, METERED, METERED_MB, METERED_EXTRA_MB)
+
+
+def names_link(metered: tuple[str, ...], peer: Member | None, via: str) -> bool:
+    return "all" in metered or via in metered or (peer is not None and peer.name in metered)

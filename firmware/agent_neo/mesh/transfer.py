@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from agent_neo.blobs.cid import is_cid, is_single_block, matches
 from agent_neo.blobs.store import BlobStore
-from agent_neo.mesh.signal import Message, Peer
+from agent_neo.mesh.signal import Lane, Message, Peer
 from agent_neo.runtime.errors import Invalid, Unavailable
 from agent_neo.runtime.limits import BLOCKS_IN_FLIGHT_MAX
 
@@ -23,6 +23,7 @@ class Want(Message, frozen=True):
 
 class Block(Message, frozen=True):
     kind = "blob.block"
+    lane = Lane.BULK
 
     cid: str
     data: bytes | None  # None: not here
@@ -30,8 +31,13 @@ class Block(Message, frozen=True):
 
 class Transfer:
     def __init__(
-        self, store: BlobStore, send: Callable[[Peer, Message], None], reaches: Callable[[Peer], bool]
+        self,
+        store: BlobStore,
+        send: Callable[[Peer, Message], None],
+        reaches: Callable[[Peer], bool],
+        progress: Callable[[Peer], int],
     ) -> None:
+        self._progress = progress
         self._store = store
         self._send = send
         self._reaches = reaches
@@ -96,7 +102,14 @@ class Transfer:
         if answer is None:
             loop = asyncio.get_running_loop()
             answer = self._asked[peer, cid] = loop.create_future()
-            timeout = loop.call_later(BLOCK_TIMEOUT_S, self.on_block, peer, Block(cid, None))
-            answer.add_done_callback(lambda _: timeout.cancel())
+
+            def expire(progress: int) -> None:
+                if self._progress(peer) == progress:
+                    self.on_block(peer, Block(cid, None))
+                else:  # the link is only slow
+                    timeouts[0] = loop.call_later(BLOCK_TIMEOUT_S, expire, self._progress(peer))
+
+            timeouts = [loop.call_later(BLOCK_TIMEOUT_S, expire, self._progress(peer))]
+            answer.add_done_callback(lambda _: timeouts[0].cancel())
             self._send(peer, Want(cid))
         return await asyncio.shield(answer)  # others may be waiting for the same block

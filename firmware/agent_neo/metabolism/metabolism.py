@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import platform
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from agent_neo.hardware.board import Board, load_board
 from agent_neo.hardware.devices import open_devices
 from agent_neo.ledger.settings import PAUSED
 from agent_neo.metabolism.budget import Budget, Thresholds
-from agent_neo.metabolism.conditions import Senses
+from agent_neo.metabolism.conditions import Conditions, Senses
 from agent_neo.metabolism.report import Report
 from agent_neo.metabolism.settings import BATTERY_FLOOR_PCT, BLOB_QUOTA_MB, TEMP_CEILING_C
 from agent_neo.runtime.codec import encode
@@ -33,6 +34,7 @@ BLOB_GRACE_MS = 60_000
 # Every report crosses the whole fleet, so one is sent only when it says something new.
 BATTERY_NEWS_PCT = 1.0
 HEAT_NEWS_C = 3.0
+COUNTS_NEWS_S = 60.0
 
 
 def board_of(name: str, folder: Path) -> tuple[Board, list[str]]:
@@ -64,6 +66,8 @@ class Metabolism:
         self._conditions = self._senses.read()
         self._read_s = services.clock.now_s()
         self._reported: Report | None = None
+        self._reported_s = self._read_s
+        self._abilities = _abilities(board, self._conditions)
         self._toggling = asyncio.Lock()
 
     def feature(self) -> Feature:
@@ -84,21 +88,38 @@ class Metabolism:
         self._report()
 
     def _report(self) -> None:
+        mesh, now, now_s = self._services.mesh, self._conditions, self._services.clock.now_s()
         faults = [*self._services.faults(), *self.devices.faults]
+        if len(faults) > FAULTS_REPORTED_MAX:
+            faults[FAULTS_REPORTED_MAX - 1 :] = [
+                f"It has {len(faults) - FAULTS_REPORTED_MAX + 1} more faults."
+            ]
+        is_mains = now.on_mains or (now.battery_pct is None and not now.battery_gauge_lost)
         report = Report(
             self.budget.state,
             self.budget.reason,
             self._conditions.battery_pct,
             self._conditions.temp_c,
             __version__,
-            tuple(fault[:ERROR_CHARS_MAX] for fault in faults[:FAULTS_REPORTED_MAX]),
+            tuple(fault[:ERROR_CHARS_MAX] for fault in faults),
+            can=(*self._abilities, "mains") if is_mains else self._abilities,
+            duplicates=mesh.duplicates,
+            dropped=mesh.links.dropped,
             **self.news(),
         )
         if self._reported is None or self._reported.state != report.state:
             log.info("Now %s%s", report.state, f": {report.reason}" if report.reason else "")
-        if self._reported is None or _is_news(report, self._reported):
-            self._reported = report
-            self._services.mesh.router.publish(encode(report))
+        last = self._reported
+        is_routine = last is not None and not _is_news(report, last)
+        may_count = now_s - self._reported_s >= COUNTS_NEWS_S
+        if (
+            last is None
+            or not is_routine
+            or _has_moved(report, last)
+            or (may_count and _has_doubled(report, last))
+        ):
+            self._reported, self._reported_s = report, now_s
+            mesh.statuses.publish(encode(report), is_mains=is_mains, is_routine=is_routine)
 
     async def _toggle_pause(self) -> None:
         services = self._services
@@ -119,14 +140,27 @@ class Metabolism:
         self.devices.close()
 
 
+def _abilities(board: Board, conditions: Conditions) -> tuple[str, ...]:
+    hardware = f"{platform.machine()} {os.cpu_count()} cores {conditions.memory_total_bytes // MIB} MiB"
+    return hardware, "model", "python", *(f"sensor {name}" for name in board.sensors)
+
+
 def _is_news(report: Report, last: Report) -> bool:
+    """Whether more than its figures has changed."""
+    same_readings = (report.battery_pct, report.temp_c) == (last.battery_pct, last.temp_c)
+    figures = {name: getattr(last, name) for name in ("battery_pct", "temp_c", "duplicates", "dropped")}
+    # With other readings, the reason merely quotes them.
+    return replace(report, reason=report.reason if same_readings else last.reason, **figures) != last
+
+
+def _has_moved(report: Report, last: Report) -> bool:
     def moved(now: float | None, then: float | None, step: float) -> bool:
         return now != then and (now is None or then is None or abs(now - then) >= step)
 
-    same_readings = (report.battery_pct, report.temp_c) == (last.battery_pct, last.temp_c)
-    return (
-        replace(report, reason=last.reason, battery_pct=last.battery_pct, temp_c=last.temp_c) != last
-        or (same_readings and report.reason != last.reason)  # else the reason merely quotes a new reading
-        or moved(report.battery_pct, last.battery_pct, BATTERY_NEWS_PCT)
-        or moved(report.temp_c, last.temp_c, HEAT_NEWS_C)
+    return moved(report.battery_pct, last.battery_pct, BATTERY_NEWS_PCT) or moved(
+        report.temp_c, last.temp_c, HEAT_NEWS_C
     )
+
+
+def _has_doubled(report: Report, last: Report) -> bool:
+    return report.duplicates > 2 * last.duplicates + 10 or report.dropped > 2 * last.dropped

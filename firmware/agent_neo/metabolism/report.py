@@ -17,10 +17,13 @@ class Report(Struct, frozen=True, omit_defaults=True):
     faults: tuple[str, ...] = ()
     is_clock_set: bool = True
     clashes: tuple[tuple[str, str], ...] = ()  # its neighbours that are clones: the DID, and the serial
+    can: tuple[str, ...] = ()  # what it offers the fleet
+    duplicates: int = 0
+    dropped: int = 0
 
 
 def report_of(mesh: Mesh, node: str) -> Report | None:
-    heard = mesh.router.statuses.get(node)
+    heard = mesh.statuses.heard.get(node)
     try:
         return decode(heard.status.report, Report) if heard else None
     except Invalid:

@@ -5,25 +5,26 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from agent_neo.runtime.errors import Invalid
+from agent_neo.runtime.errors import Malformed
 
 T = TypeVar("T")
+Buffer = bytes | memoryview | msgspec.Raw
 
 encode = msgspec.msgpack.Encoder().encode
 
 
 DECODING_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
-_decoders: dict[Any, Callable[[bytes | memoryview], Any]] = {}
+_decoders: dict[Any, Callable[[Buffer], Any]] = {}
 
 
-def decoder(shape: type[T]) -> Callable[[bytes | memoryview], T]:
+def decoder(shape: type[T]) -> Callable[[Buffer], T]:
     """For tight loops. It raises `DECODING_ERRORS`."""
     return _decoders.get(shape) or _decoders.setdefault(shape, msgspec.msgpack.Decoder(shape).decode)
 
 
-def decode(data: bytes | memoryview, shape: type[T]) -> T:
+def decode(data: Buffer, shape: type[T]) -> T:
     try:
         return decoder(shape)(data)
     except DECODING_ERRORS as error:
-        raise Invalid(f"malformed data: {error}") from None
+        raise Malformed(f"malformed data: {error}") from None

@@ -17,6 +17,14 @@ class Invalid(NeoError):
     """A record, signal or blob is malformed, forged or not its author's to write."""
 
 
+class Malformed(Invalid):
+    """It cannot be decoded, or its signature is wrong. No sound peer would have passed it on."""
+
+
+class Excessive(Malformed):
+    """A peer has gone past a limit that every sound one keeps."""
+
+
 class Unavailable(NeoError):
     """A peer or blob is out of reach for now."""
 

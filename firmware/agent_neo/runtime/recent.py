@@ -14,6 +14,9 @@ class Recent(Generic[K, V]):
     def get(self, key: K) -> V | None:
         return self.put(key, self._items[key]) if key in self._items else None
 
+    def items(self) -> list[tuple[K, V]]:
+        return list(self._items.items())
+
     def put(self, key: K, value: V) -> V:
         self._items.pop(key, None)
         self._items[key] = value

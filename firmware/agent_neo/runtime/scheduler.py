@@ -1,7 +1,8 @@
-"""A thin layer over asyncio: periodic chores that wake together, and tasks that fail alone."""
+"""A thin layer over asyncio: periodic chores that wake together, alarms, and tasks that fail alone."""
 
 import asyncio
 import logging
+import math
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -36,14 +37,15 @@ class Chore:
 class Scheduler:
     def __init__(self, clock: Clock) -> None:
         self.affords: Callable[[Priority], bool] = lambda priority: True
-        self._clock = clock
-        self._tasks: set[asyncio.Task[None]] = set()
+        self.clock = clock
+        self.is_closed = False
+        self._tasks: dict[asyncio.Task[None], None] = {}  # in order, so that a simulation repeats
         self._faults: dict[str, tuple[float, str]] = {}
 
     @property
     def faults(self) -> list[str]:
         """A sentence for each part that failed lately."""
-        since = self._clock.now_s() - FAULT_SHOWN_S
+        since = self.clock.now_s() - FAULT_SHOWN_S
         return [sentence for when, sentence in self._faults.values() if when >= since]
 
     @contextmanager
@@ -52,11 +54,17 @@ class Scheduler:
         try:
             yield
         except Exception as error:
-            expected = isinstance(error, NeoError)
-            sentence = f"{name} failed: {error if expected else repr(error)}"
-            if sentence not in self.faults:
-                log.error("%s", sentence, exc_info=not expected)
-            self._faults[name] = (self._clock.now_s(), sentence)
+            self.report(name, error)
+
+    def report(self, name: str, error: BaseException) -> None:
+        expected = isinstance(error, NeoError)
+        sentence = f"{name} failed: {error if expected else repr(error)}"
+        if sentence not in self.faults:
+            log.error("%s", sentence, exc_info=None if expected else error)
+        self._faults[name] = (self.clock.now_s(), sentence)
+
+    def alarm(self, name: str, ring: Callable[[], None]) -> "Alarm":
+        return Alarm(self, name, ring)
 
     def spawn(self, name: str, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         async def supervised() -> None:
@@ -64,11 +72,11 @@ class Scheduler:
                 await work
 
         def forget(task: "asyncio.Task[None]") -> None:
-            self._tasks.discard(task)
+            del self._tasks[task]
             work.close()  # a task cancelled before its first step never awaited it
 
         task = asyncio.create_task(supervised(), name=name)
-        self._tasks.add(task)
+        self._tasks[task] = None
         task.add_done_callback(forget)
         return task
 
@@ -78,16 +86,52 @@ class Scheduler:
     async def _repeat(self, chore: Chore) -> None:
         while True:
             # Waking on multiples of the period makes chores share wake-ups, so the CPU sleeps longer.
-            await asyncio.sleep(chore.period_s - self._clock.now_s() % chore.period_s)
+            await asyncio.sleep(chore.period_s - self.clock.now_s() % chore.period_s)
             with self.contained(chore.name):
                 if self.affords(chore.priority) and (work := chore.run()) is not None:
                     await _finish(work, chore.deadline_s)
 
     async def close(self) -> None:
+        self.is_closed = True
         while self._tasks:
             for task in self._tasks:
                 task.cancel()
             await asyncio.wait(self._tasks)
+
+
+class Alarm:
+    """Rings once, at the earliest time that anyone has asked for. So what is idle never wakes the CPU."""
+
+    def __init__(self, scheduler: Scheduler, name: str, ring: Callable[[], None]) -> None:
+        self._scheduler = scheduler
+        self._name = name
+        self._on_ring = ring
+        self._handle: asyncio.Handle | None = None
+        self._due_s = math.inf
+
+    @property
+    def is_set(self) -> bool:
+        return self._handle is not None
+
+    def within(self, delay_s: float) -> None:
+        due_s = self._scheduler.clock.now_s() + delay_s if delay_s > 0 else -math.inf
+        if due_s < self._due_s:
+            self.cancel()
+            loop, self._due_s = asyncio.get_running_loop(), due_s
+            self._handle = loop.call_later(delay_s, self._ring) if delay_s > 0 else loop.call_soon(self._ring)
+
+    def cancel(self) -> None:
+        if self._handle:
+            self._handle.cancel()
+        self._handle, self._due_s = None, math.inf
+
+    def _ring(self) -> None:
+        self._handle, self._due_s = None, math.inf
+        try:
+            if not self._scheduler.is_closed:
+                self._on_ring()
+        except Exception as error:
+            self._scheduler.report(self._name, error)
 
 
 async def _finish(work: Awaitable[None], deadline_s: float | None) -> None:

@@ -13,7 +13,7 @@ from neoctl.fleet import open_fleet
 from neoctl.options import FleetOption, JsonOption
 from neoctl.printing import plain, print_json, say
 from neoctl.session import Session, in_session
-from neoctl.status import NodeStatus, fleet_status, print_status, status_of
+from neoctl.status import FleetStatus, fleet_status, print_status, status_of
 
 app = typer.Typer()
 
@@ -22,15 +22,15 @@ app = typer.Typer()
 def status(as_json: JsonOption = False, fleet: FleetOption = None) -> None:
     """Show each node's state, battery and heat."""
 
-    async def work(session: Session) -> list[NodeStatus]:
+    async def work(session: Session) -> FleetStatus:
         return fleet_status(session)
 
     with open_fleet(fleet) as opened:
-        nodes = in_session(opened, work)
+        found = in_session(opened, work)
     if as_json:
-        print_json({"nodes": nodes})
-    elif nodes:
-        print_status(nodes)
+        print_json(found)
+    elif found.nodes:
+        print_status(found)
     else:
         say("The fleet has no nodes yet. Add one with `neoctl enroll NAME`.")
 
@@ -80,7 +80,7 @@ def _set_paused(fleet: Path | None, name: str, paused: bool) -> None:
             state = status_of(session, node, {}).state
             return state == "stalled" or (state != "overdue" and (state == "paused") == paused)
 
-        await session.mesh.until(lambda: obeyed() or node.did not in session.mesh.router.reachable, ANSWER_S)
+        await session.mesh.until(lambda: obeyed() or node.did not in session.mesh.reachable, ANSWER_S)
         now = status_of(session, node, {})
         if obeyed():
             why = f": {now.reason}" if now.state in ("conserving", "stalled") else ""

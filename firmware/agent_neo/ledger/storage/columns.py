@@ -27,7 +27,7 @@ from agent_neo.ledger.storage.numeric import (
     write_floats,
 )
 from agent_neo.runtime.codec import decode, decoder, encode
-from agent_neo.runtime.errors import Invalid
+from agent_neo.runtime.errors import Malformed
 
 # Part of the stored format.
 PLAIN, COLUMNS = b"\0", b"\1"
@@ -90,7 +90,7 @@ def unpack(data: bytes | memoryview) -> list[bytes]:
         if not 1 <= len(records) <= RECORDS_MAX or sum(map(len, records)) > BYTES_MAX:
             raise ValueError("there are no records, or too many")
     except (ValueError, LookupError, zlib.error) as error:
-        raise Invalid(f"malformed columns: {error}") from None
+        raise Malformed(f"malformed columns: {error}") from None
     return records
 
 

@@ -18,14 +18,14 @@ from agent_neo.runtime.limits import LINK_BACKLOG_BYTES_MAX
 
 log = logging.getLogger(__name__)
 
-KEEPALIVE_S = 60
+KEEPALIVE_S = 1800  # links watch each other; this only clears dead clients out of a broker
 
 
 class _PahoOver(Client):
     """paho would connect and shake hands while blocking, so it is handed a finished connection."""
 
-    def __init__(self, connection: ssl.SSLSocket) -> None:
-        super().__init__(CallbackAPIVersion.VERSION2, client_id=f"neo-{secrets.token_hex(8)}")
+    def __init__(self, connection: ssl.SSLSocket, client: str) -> None:
+        super().__init__(CallbackAPIVersion.VERSION2, client_id=client or f"neo-{secrets.token_hex(8)}")
         self._connection = connection
 
     def _create_socket(self) -> ssl.SSLSocket:
@@ -38,6 +38,7 @@ class MqttConnection:
         connection: ssl.SSLSocket,
         on_message: Callable[[str, bytes], None],
         on_closed: Callable[[], None],
+        client: str = "",
     ) -> None:
         self.is_open = True
         self._loop = asyncio.get_running_loop()
@@ -51,17 +52,18 @@ class MqttConnection:
         self._watched = True
         self._writing = False
         self._answered = asyncio.Event()
-        self._paho = _PahoOver(connection)
+        self._paho = _PahoOver(connection, client)
         self._paho.on_connect = self._paho.on_subscribe = lambda *_: self._answered.set()
         self._paho.on_message = lambda client, userdata, message: self._inbox.append(message)
         self._paho.on_socket_close = lambda *_: self._unwatch()
         self._loop.add_reader(self._descriptor, self._read)
+        self._keeping_alive = self._loop.call_later(KEEPALIVE_S / 4, self._keep_alive)
 
-    async def start(self, subscription: str, will: tuple[str, bytes] | None = None) -> None:
+    async def start(self, *subscriptions: str, will: tuple[str, bytes] | None = None) -> None:
         if will:
             self._paho.will_set(*will)
         await self._ask(lambda: self._paho.connect("already connected", keepalive=KEEPALIVE_S))
-        await self._ask(lambda: self._paho.subscribe(subscription))
+        await self._ask(lambda: self._paho.subscribe([(topic, 0) for topic in subscriptions]))
 
     def publish(self, topic: str, payload: bytes) -> None:
         if self.is_open:
@@ -69,19 +71,20 @@ class MqttConnection:
             self._backlog_bytes += len(payload)
             self._settle()
 
-    def keep_alive(self) -> None:
-        if self.is_open:
-            self._paho.loop_misc()
-            self._settle()
-
     def close(self) -> None:
         """Drops the connection without a goodbye, so the broker sends our will."""
         if self.is_open:
             self.is_open = False
+            self._keeping_alive.cancel()
             self._unwatch()
             self._connection.close()
             self._answered.set()
             self._loop.call_soon(self._on_closed)  # never from inside a caller's own `publish`
+
+    def _keep_alive(self) -> None:
+        self._keeping_alive = self._loop.call_later(KEEPALIVE_S / 4, self._keep_alive)
+        self._paho.loop_misc()
+        self._settle()
 
     def _unwatch(self) -> None:
         """Only while the descriptor is open: later the loop fails on it, or it is another socket's."""

@@ -9,11 +9,14 @@ from agent_neo.identity.credentials import peer_did
 from agent_neo.mesh.settings import Address
 
 
-async def connect_tls(context: ssl.SSLContext, address: Address, did: str) -> ssl.SSLSocket:
+async def connect_tls(
+    context: ssl.SSLContext, address: Address, did: str, answered: Callable[[], None] = lambda: None
+) -> ssl.SSLSocket:
     """Raises `OSError` unless `did` itself answers at `address`."""
     loop = asyncio.get_running_loop()
     connection = context.wrap_socket(await _connect_tcp(address), do_handshake_on_connect=False)
     try:
+        answered()
         while True:
             try:
                 connection.do_handshake()
@@ -28,6 +31,14 @@ async def connect_tls(context: ssl.SSLContext, address: Address, did: str) -> ss
         connection.close()
         raise
     return connection
+
+
+def explain_failure(error: OSError) -> str:
+    if isinstance(error, ConnectionRefusedError):
+        return "nothing listens there"
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return "it belongs to another fleet"
+    return error.strerror or str(error)
 
 
 async def _connect_tcp(address: Address) -> socket.socket:

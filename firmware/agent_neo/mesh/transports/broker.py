@@ -1,13 +1,15 @@
 """Keeps a node's own broker running as its settings say, and keeps revoked members out of it."""
 
 import asyncio
+import errno
 import logging
 from typing import Protocol
 
 from agent_neo.identity.credentials import Credentials
 from agent_neo.mesh.mesh import Mesh
-from agent_neo.mesh.mosquitto import Mosquitto, find_mosquitto
 from agent_neo.mesh.settings import ADDRESS, BROKER, Address
+from agent_neo.mesh.transports.direct import Direct
+from agent_neo.mesh.transports.mosquitto import Mosquitto, find_mosquitto
 from agent_neo.runtime.errors import NeoError
 
 log = logging.getLogger(__name__)
@@ -26,7 +28,8 @@ class Broker(Protocol):
 
 
 class BrokerKeeper:
-    def __init__(self, credentials: Credentials, mesh: Mesh) -> None:
+    def __init__(self, credentials: Credentials, mesh: Mesh, direct: Direct) -> None:
+        self._direct = direct
         self._credentials = credentials
         self._mesh = mesh
         self._broker: Broker | None = None
@@ -41,7 +44,7 @@ class BrokerKeeper:
 
     async def _ensure(self) -> None:
         address, choice = wanted = (self._mesh.setting(ADDRESS), self._mesh.setting(BROKER))
-        if wanted == self._running_as and (address is None or self._mesh.links.is_listening):
+        if wanted == self._running_as and (address is None or self._direct.is_listening):
             return self.apply_revocations()
         await self.stop()
         if address:
@@ -49,6 +52,8 @@ class BrokerKeeper:
             try:
                 await self._start(self._broker, address)
             except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+                    raise NeoError(f"The broker's settings cannot be written: {error.strerror}.") from None
                 raise NeoError(
                     f"The broker cannot listen on port {address.port}: {error.strerror or error}. "
                     "Free the port, or change the node's `address`."
@@ -73,7 +78,7 @@ class BrokerKeeper:
     def _choose(self, choice: str) -> Broker:
         if choice == "mosquitto" or (choice == "auto" and find_mosquitto()):
             return Mosquitto(self._credentials)
-        from agent_neo.mesh.embedded import EmbeddedBroker  # not worth its memory when unused
+        from agent_neo.mesh.transports.embedded import EmbeddedBroker  # not worth its memory when unused
 
         return EmbeddedBroker(self._credentials)
 
@@ -88,7 +93,7 @@ class BrokerKeeper:
             while not broker.failure:
                 await asyncio.sleep(0.02)
                 try:
-                    return await self._mesh.links.listen(Address(home, address.port))
+                    return await self._direct.listen(Address(home, address.port))
                 except ConnectionRefusedError:
                     continue
                 except OSError:

@@ -15,8 +15,8 @@ from amqtt.plugins.base import BaseAuthPlugin
 from amqtt.session import Session
 
 from agent_neo.identity.credentials import Credentials, peer_did
-from agent_neo.mesh import topics
-from agent_neo.runtime.limits import FRAME_BYTES_MAX, LINK_BACKLOG_BYTES_MAX, LINKS_MAX
+from agent_neo.mesh.transports import topics
+from agent_neo.runtime.limits import LINK_BACKLOG_BYTES_MAX, LINKS_MAX, MQTT_BYTES_MAX
 
 _HANDSHAKE_TIMEOUT_S = 10.0
 
@@ -33,7 +33,11 @@ class Access(BaseAuthPlugin):
         session.username = peer_did(session.ssl_object)
         # amqtt publishes a will without asking, and resumes a kept session for anyone who knows its id.
         will_allowed = not session.will_flag or topics.may_use(
-            session.will_topic or "", did=session.username, node=self.config.node, writing=True
+            session.will_topic or "",
+            did=session.username,
+            client=session.client_id or "",
+            node=self.config.node,
+            writing=True,
         )
         return bool(session.clean_session) and will_allowed and not session.will_retain
 
@@ -44,12 +48,12 @@ class _GuardedBroker(Broker):
     async def _topic_filtering(self, session: Session, topic: str, action: Action) -> bool:
         """Not a plugin: amqtt would await that amid its subscriptions, and lose a message if they change."""
         did, writing = session.username or "", action == Action.PUBLISH
-        return topics.may_use(topic, did=did, node=self.node, writing=writing)
+        return topics.may_use(topic, did=did, client=session.client_id or "", node=self.node, writing=writing)
 
 
 class _BoundedReader(StreamReaderAdapter):
     async def read(self, n: int = -1) -> bytes:
-        if n > FRAME_BYTES_MAX:
+        if n > MQTT_BYTES_MAX:
             raise ConnectionResetError("the packet is too large")
         return await super().read(n)
 

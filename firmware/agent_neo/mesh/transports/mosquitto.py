@@ -8,10 +8,10 @@ import signal
 from contextlib import suppress
 
 from agent_neo.identity.credentials import Credentials
-from agent_neo.mesh import topics
+from agent_neo.mesh.transports import topics
 from agent_neo.runtime.durable import write_file
 from agent_neo.runtime.errors import NeoError
-from agent_neo.runtime.limits import FRAME_BYTES_MAX, LINK_BACKLOG_BYTES_MAX, LINKS_MAX
+from agent_neo.runtime.limits import LINK_BACKLOG_BYTES_MAX, LINKS_MAX, MQTT_BYTES_MAX
 from agent_neo.runtime.process import die_with_parent
 
 # Paths are relative to the node's folder, whose own name Mosquitto's parser might not survive.
@@ -73,7 +73,7 @@ class Mosquitto:
             chain=credentials.chain_file.name,
             key=credentials.key_file.name,
             connections=2 * LINKS_MAX,
-            packet_bytes=FRAME_BYTES_MAX,
+            packet_bytes=MQTT_BYTES_MAX,
             backlog_bytes=LINK_BACKLOG_BYTES_MAX,
         )
         self._provide("mosquitto.conf", configuration)

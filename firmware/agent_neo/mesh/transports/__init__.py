@@ -1,0 +1,1 @@
+"""The ways in which frames reach a neighbour. All of the mesh's I/O is here."""
