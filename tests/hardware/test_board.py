@@ -91,5 +91,20 @@ def test_sensors_are_named_by_their_section_and_a_mistyped_key_is_caught(tmp_pat
     file.write_text('[sensors.soil]\npath = "probe"\ndivide_by = 1000\n')
     assert load_board("pi-4", file).sensors["soil"].divide_by == 1000
     file.write_text('[sensors.soil]\npath = "probe"\ndivideby = 1000\n')
-    with pytest.raises(BadInput, match=r"Did you mean `sensors\.NAME\.divide_by`"):
+    with pytest.raises(BadInput, match=r"Did you mean `sensors\.soil\.divide_by`"):
         load_board("pi-4", file)
+
+
+@pytest.mark.parametrize(
+    ("section", "complaint"),
+    [
+        ('pth = "v"', "`sensors.b.pth`. Did you mean `sensors.b.path`?"),
+        ("path = 3", "at `sensors.b.path`"),
+        ("", "`path` at `sensors.b`"),
+    ],
+)
+def test_a_mistake_names_its_sensor_and_says_that_none_is_recorded(own_file, section, complaint):
+    own_file.write_text(f'[sensors.a]\npath = "v"\n[sensors.b]\n{section}')
+    with pytest.raises(BadInput, match=r"^No sensor is recorded") as raised:
+        load_board("pi-4", own_file)
+    assert complaint in str(raised.value)

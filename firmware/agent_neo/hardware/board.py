@@ -68,8 +68,7 @@ _SECTIONS: dict[str, type[Struct]] = {
 _KEYS = [key for key in Board.__struct_fields__ if key != "name"] + [
     f"{name}.{key}" for name, section in _SECTIONS.items() for key in section.__struct_fields__
 ]
-_A_SENSOR = "sensors.NAME."
-_KEYS += [_A_SENSOR + key for key in SensorSection.__struct_fields__]
+_KEYS += [f"sensors.NAME.{key}" for key in SensorSection.__struct_fields__]
 
 
 def board_names() -> list[str]:
@@ -86,13 +85,17 @@ def load_board(name: str, overrides: Path | None = None) -> Board:
     if overrides is None or not overrides.exists():
         return msgspec.convert(profile, Board)
 
-    additions = _read(overrides)
-    _check_keys(additions, overrides)
     try:
-        return msgspec.convert(_extend(profile, additions), Board)
-    except msgspec.ValidationError as error:
-        cause = str(error).replace(" | null", "").replace("`object`", "a section").replace("- at `$.", "at `")
-        raise BadInput(f"{overrides} has a wrong value: {cause}. Correct it; see docs/boards.md.") from None
+        additions = _read(overrides)
+        _check_keys(additions, overrides)
+        _check_sensors(additions.get("sensors"), overrides)
+        _check_values(extended := _extend(profile, additions), Board, overrides)
+    except BadInput as error:
+        # The consequence comes first, since a status cuts a long fault short.
+        raise BadInput(
+            f"No sensor is recorded until neod is restarted with a correct {overrides.name}. {error}"
+        ) from None
+    return msgspec.convert(extended, Board)
 
 
 def _read(path: Path) -> Table:
@@ -108,22 +111,39 @@ def _read(path: Path) -> Table:
         raise BadInput(f"{path} is not valid TOML: {error}. Correct it; see docs/boards.md.") from None
 
 
-def _check_keys(table: Table, path: Path, prefix: str = "") -> None:
+def _check_keys(table: Table, path: Path, prefix: str = "", keys: list[str] = _KEYS) -> None:
     for key, value in table.items():
         key = f'"{key}"' if "." in key else key  # in quotes, a dot is part of the name
-        if prefix + key not in _KEYS:
-            raise BadInput(f"{path} has an unknown key, `{prefix}{key}`. {_advice(prefix, key)}")
+        if prefix + key not in keys:
+            raise BadInput(f"{path} has an unknown key, `{prefix}{key}`. {_advice(prefix, key, keys)}")
         if key in _SECTIONS and isinstance(value, dict):
             _check_keys(value, path, f"{key}.")
-        if key == "sensors" and isinstance(value, dict):
-            for sensor in value.values():
-                _check_keys(sensor if isinstance(sensor, dict) else {}, path, _A_SENSOR)
 
 
-def _advice(prefix: str, key: str) -> str:
+def _check_sensors(sensors: object, path: Path) -> None:
+    """One at a time, so that a mistake is shown under its sensor's name."""
+    for name, sensor in sensors.items() if isinstance(sensors, dict) else ():
+        prefix = f"sensors.{name}."
+        if isinstance(sensor, dict):
+            _check_keys(sensor, path, prefix, [prefix + key for key in SensorSection.__struct_fields__])
+        _check_values(sensor, SensorSection, path, prefix)
+
+
+def _check_values(table: object, shape: type[Struct], path: Path, prefix: str = "") -> None:
+    try:
+        msgspec.convert(table, shape)
+    except msgspec.ValidationError as error:
+        cause = str(error).replace(" | null", "").replace("`object`", "a section")
+        if prefix and "- at `$." not in cause:
+            cause += f" at `{prefix[:-1]}`"
+        cause = cause.replace("- at `$.", f"at `{prefix}")
+        raise BadInput(f"{path} has a wrong value: {cause}. Correct it; see docs/boards.md.") from None
+
+
+def _advice(prefix: str, key: str, keys: list[str]) -> str:
     if prefix and key in _KEYS:
         return f"Move `{key}` above the first [section]."
-    siblings = [known for known in _KEYS if known.startswith(prefix)]
+    siblings = [known for known in keys if known.startswith(prefix)]
     if nearest := get_close_matches(prefix + key.lower(), siblings, n=1):
         return f"Did you mean `{nearest[0]}`?"
     return f"The keys are {', '.join(siblings)}."
