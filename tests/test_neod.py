@@ -1,8 +1,11 @@
+import asyncio
 import json
+import os
 import subprocess
 
 import pytest
 
+from agent_neo.neod import leave_pid
 from tests.rig import BIN, Rig, environment, eventually
 
 
@@ -55,3 +58,15 @@ def test_folder_that_is_no_nodes_is_bad_usage(fleet):
     assert "neoctl enroll" in neod("run", "--state", fleet.scratch / "typo", status=2).stderr
     assert not (fleet.scratch / "typo").exists()
     assert "a host's fleet folder" in neod("run", "--state", fleet.folder, status=2).stderr
+
+
+def test_pid_file_is_written_once_the_disk_takes_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("agent_neo.neod.PID_RETRY_S", 0.01)
+    (tmp_path / "neod.pid").mkdir()
+
+    async def recover():
+        asyncio.get_running_loop().call_later(0.05, (tmp_path / "neod.pid").rmdir)
+        await asyncio.wait_for(leave_pid(tmp_path), 10)
+
+    asyncio.run(recover())
+    assert int((tmp_path / "neod.pid").read_text()) == os.getpid()

@@ -20,6 +20,8 @@ from agent_neo.runtime.durable import write_file
 from agent_neo.runtime.errors import BadInput, NeoError
 from agent_neo.runtime.process import PID_FILE, AlreadyRunning, sole_user
 
+PID_RETRY_S = 4.0
+
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="neod", description="An Agent Neo node.")
@@ -50,17 +52,28 @@ def _run(folder: Path) -> int:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await run_node(folder, SystemClock(), recent, stop)
+        announcing = asyncio.create_task(leave_pid(folder))
+        await asyncio.sleep(0)  # its first try comes before the node's slow start
+        try:
+            await run_node(folder, SystemClock(), recent, stop)
+        finally:
+            announcing.cancel()
 
     with sole_user(folder):
-        with suppress(OSError):  # on a full or read-only card, the node must still start and say so
-            write_file(folder / PID_FILE, b"%d\n" % os.getpid())
         try:
             asyncio.run(until_signalled())
         finally:
             with suppress(OSError):
                 (folder / PID_FILE).unlink()
     return 0
+
+
+async def leave_pid(folder: Path) -> None:
+    """On a full or read-only card the node must still start, so this waits for the card to recover."""
+    while True:
+        with suppress(OSError):
+            return write_file(folder / PID_FILE, b"%d\n" % os.getpid())
+        await asyncio.sleep(PID_RETRY_S)
 
 
 def _check(folder: Path, as_json: bool) -> int:

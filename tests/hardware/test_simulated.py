@@ -1,3 +1,4 @@
+import errno
 import os
 import subprocess
 import threading
@@ -8,8 +9,10 @@ import pytest
 
 from agent_neo.hardware.board import load_board
 from agent_neo.hardware.devices import open_devices
+from agent_neo.hardware.serial import read_serial
 from agent_neo.hardware.simulated import press_simulated_button, set_simulated
 from agent_neo.runtime.errors import BadInput, NeoError
+from tests.rig import eventually
 
 
 @pytest.fixture
@@ -78,3 +81,16 @@ def test_the_led_shows_in_a_file_and_closing_leaves_nothing_running(boot, tmp_pa
             time.sleep(0.005)
     assert (tmp_path / "sim/led").read_text() == "0\n"
     assert set(threading.enumerate()) <= before
+
+
+def test_a_first_start_on_a_full_disk_is_a_fault_that_ends_when_there_is_room(boot, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr("agent_neo.runtime.durable._write_all", refuse)
+    assert read_serial(load_board("simulated"), tmp_path) is None
+    with boot() as devices:
+        assert str(tmp_path / "sim") in devices.faults[0] and "No space left" in devices.faults[0]
+        monkeypatch.undo()
+        eventually(lambda: (devices.thermometer.read(), devices.battery.read()) and not devices.faults)
+        assert (devices.battery.read().pct, devices.thermometer.read()) == (90, 45)

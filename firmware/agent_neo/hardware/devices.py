@@ -4,44 +4,18 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Generic
 
 from agent_neo.hardware.board import Board
 from agent_neo.hardware.file_sensor import FileSensor
-from agent_neo.hardware.interfaces import BatteryReading, Indicator, Reading, Sensor, State
+from agent_neo.hardware.interfaces import BatteryReading, Indicator, Sensor, State
 from agent_neo.hardware.power_supply import PowerSupply
-from agent_neo.hardware.simulated import create_simulated, sim_dir
+from agent_neo.hardware.simulated import AwaitingFiles, create_simulated, sim_dir
 from agent_neo.hardware.thermal_zone import ThermalZone
 from agent_neo.hardware.wall_clock import KernelClock, SimulatedClock
+from agent_neo.hardware.watched import Watched, describe_fault
 
 SYS_CLASS = Path("/sys/class")
-
-
-class Watched(Generic[Reading]):
-    """A sensor whose failures are noted instead of raised."""
-
-    def __init__(self, name: str, section: str | None, sensor: Sensor[Reading] | None) -> None:
-        self._name = name
-        self._section = section
-        self._sensor = sensor
-        self._has_worked = False
-        self.fault: str | None = None
-        self.read()
-
-    @property
-    def lost(self) -> bool:
-        """It gave readings before, and the latest attempt failed."""
-        return self._has_worked and self.fault is not None
-
-    def read(self) -> Reading | None:
-        try:
-            reading = self._sensor.read() if self._sensor else None
-        except (OSError, ValueError) as error:
-            self.fault = _fault(f"The {self._name} cannot be read", error, self._section)
-            return None
-        self.fault = None
-        self._has_worked |= reading is not None
-        return reading
+_FIRST_READING_S = 1.0
 
 
 class _NoLed:
@@ -62,12 +36,21 @@ class Devices:
     @property
     def faults(self) -> list[str]:
         """What could not be opened, and what failed at its latest reading."""
-        watched = (self.battery, self.thermometer, *self.sensors.values())
-        return [*(one.fault for one in watched if one.fault), *self._unopened]
+        return [*filter(None, (one.fault for one in self._watched())), *self._unopened]
+
+    def settle(self) -> None:
+        """Waits until `faults` covers the slow devices too."""
+        for one in self._watched():
+            one.settle()
 
     def close(self) -> None:
+        for one in self._watched():
+            one.close()
         self.led = _NoLed()
         self._opened.close()
+
+    def _watched(self) -> tuple[Watched[object], ...]:
+        return (self.battery, self.thermometer, *self.sensors.values())
 
     def _open_led(self, gpio: int, sim: Path | None) -> None:
         with self._opening(f"LED on GPIO{gpio}", "led"):
@@ -97,31 +80,31 @@ class Devices:
             with warnings.catch_warnings(action="ignore"):  # gpiozero warns of each pin library it tries
                 yield
         except Exception as error:  # those libraries' errors share no other base
-            self._unopened.append(_fault(f"The {name} cannot be opened", error, section))
+            self._unopened.append(describe_fault(f"The {name} cannot be opened", error, section))
 
 
 def open_devices(board: Board, state_dir: Path, on_press: Callable[[], None]) -> Devices:
     """`on_press` is called from another thread. gpiozero is imported only if the board has pins."""
     sim = sim_dir(state_dir) if board.simulated else None
-    if sim:
-        create_simulated(state_dir)
     sys_class = sim or SYS_CLASS
-    devices = Devices(
-        battery=PowerSupply(sys_class, board.battery) if board.battery else None,
-        thermometer=ThermalZone(sys_class, board.thermal) if board.thermal else None,
-    )
+    battery: Sensor[BatteryReading] | None = PowerSupply(sys_class, board.battery) if board.battery else None
+    thermometer: Sensor[float] | None = ThermalZone(sys_class, board.thermal) if board.thermal else None
+    if sim:
+        try:
+            create_simulated(state_dir)
+        except OSError:  # the node must still start, and these say what is wrong
+            battery = battery and AwaitingFiles(state_dir, battery)
+            thermometer = thermometer and AwaitingFiles(state_dir, thermometer)
+    devices = Devices(battery, thermometer)
+    devices.battery.take(_FIRST_READING_S)
+    devices.thermometer.take(_FIRST_READING_S)
     if sim:
         devices.clock = SimulatedClock(sim / "clock_error_s")
     for name, section in board.sensors.items():
         devices.sensors[name] = Watched(f"sensor {name}", None, FileSensor(state_dir, section))
+        devices.sensors[name].take(0)  # so that a fault shows before the first reading is due
     if board.led:
         devices._open_led(board.led.gpio, sim)
     if board.button:
         devices._open_button(board.button.gpio, sim, on_press)
     return devices
-
-
-def _fault(what: str, error: Exception, section: str | None) -> str:
-    cause = str(error).rstrip(".!")
-    remedy = f"put `{section} = false` in" if section else "take it out of"
-    return f"{what}: {cause}. Check it, or {remedy} board.toml if there is none."

@@ -4,8 +4,11 @@ import os
 from contextlib import suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from typing import Generic
 
+from agent_neo.hardware.interfaces import Reading, Sensor
 from agent_neo.hardware.thermal_zone import PLAUSIBLE_C
+from agent_neo.runtime.durable import writing
 from agent_neo.runtime.errors import BadInput, NeoError
 
 _CAPACITY = "power_supply/battery/capacity"
@@ -27,9 +30,27 @@ def create_simulated(state_dir: Path) -> None:
     """Gives each missing file a healthy value."""
     for name, value in (_HEALTHY | {"serial-number": os.urandom(8).hex()}).items():
         path = sim_dir(state_dir) / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with suppress(FileExistsError), path.open("x") as file:
-            print(value, file=file)
+        try:
+            if not path.exists():  # whole or not at all: a full disk must not leave it empty for good
+                with suppress(FileExistsError), writing(path, replace=False) as write:
+                    write(f"{value}\n".encode())
+        except OSError as error:
+            raise OSError(f"{path} cannot be written: {error.strerror}") from None
+
+
+class AwaitingFiles(Generic[Reading]):
+    """A simulated device whose files could not be made at the start. Each read tries again."""
+
+    def __init__(self, state_dir: Path, sensor: Sensor[Reading]) -> None:
+        self._state_dir = state_dir
+        self._sensor = sensor
+        self._has_files = False
+
+    def read(self) -> Reading | None:
+        if not self._has_files:
+            create_simulated(self._state_dir)
+            self._has_files = True
+        return self._sensor.read()
 
 
 def set_simulated(state_dir: Path, *, battery_pct: float | None = None, temp_c: float | None = None) -> None:

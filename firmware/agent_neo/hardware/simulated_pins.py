@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Event, Thread
 
@@ -19,7 +19,8 @@ class _MirroredPin(MockPin):  # type: ignore[misc]  # gpiozero has no types
         super()._set_state(value)
         self.clear_states()  # a mock pin would remember every change for ever
         if self.mirror is not None:
-            os.pwrite(self.mirror, b"%d\n" % value, 0)  # in place, so a reader never finds it empty
+            with suppress(OSError):  # a full disk must not end the blinking
+                os.pwrite(self.mirror, b"%d\n" % value, 0)  # in place, so a reader never finds it empty
 
 
 @contextmanager

@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+_VALUE_CHARS_MAX = 4096  # a sysfs file's most; a device named by mistake may never end
+
 
 def read_number(path: Path, lowest: float, highest: float) -> float:
     """Raises ValueError for anything outside the range, since a failing sensor often answers with junk."""
-    text = path.read_text("ascii", errors="replace").strip()
+    with path.open(encoding="ascii", errors="replace") as file:
+        text = file.read(_VALUE_CHARS_MAX).strip()
     try:
         if lowest <= (number := float(text)) <= highest:
             return number
