@@ -8,17 +8,19 @@ from contextlib import suppress
 from agent_neo.feature import Feature, Services
 from agent_neo.housekeeping.settings import LEDGER_QUOTA_MB
 from agent_neo.ledger.record import LogId, Ref
-from agent_neo.ledger.spans import NONE, Spans
+from agent_neo.ledger.spans import ALL, NONE, Spans
 from agent_neo.ledger.storage.scribe import Scribe
 from agent_neo.mesh.catchup import Extent
 from agent_neo.mesh.signal import Message, Peer
 from agent_neo.runtime.errors import DiskTrouble
-from agent_neo.runtime.limits import DISK_RESERVE_BYTES, MIB
+from agent_neo.runtime.guarded import PAGE_BYTES
+from agent_neo.runtime.limits import DISK_RESERVE_BYTES, MIB, RING_PAGES_MAX
 from agent_neo.runtime.scheduler import Chore
 
 log = logging.getLogger(__name__)
 
 CHECK_EVERY_S = 4.0
+RING_MB = RING_PAGES_MAX * PAGE_BYTES / MIB
 
 
 class Collected(Message, frozen=True):
@@ -118,9 +120,17 @@ class Retention:
     def _explain(self) -> Iterator[str]:
         if self._over_quota_bytes() > 0:
             quota_mb = self._services.mesh.setting(LEDGER_QUOTA_MB)
-            yield (
-                f"Its ledger is over its quota of {quota_mb:g} MB, and drops nothing that may be the only "
-                "copy. Run `neoctl ledger collect`, or raise ledger_quota_mb."
-            )
+            yield f"Its ledger is over its quota of {quota_mb:g} MB, {self._advice(quota_mb)}"
         if self._short_bytes() > 0:
             yield f"Its disk has under {DISK_RESERVE_BYTES // MIB} MiB free. Recording stops when it is full."
+
+    def _advice(self, quota_mb: float) -> str:
+        if quota_mb <= RING_MB:
+            return f"which cannot be met: its ring alone grows to {RING_MB:g} MB. Raise ledger_quota_mb."
+        if any(self._spare(lambda id: ALL - self._collected(id))):
+            return (
+                "and drops nothing that may be the only copy. "
+                "Run `neoctl ledger collect`, or raise ledger_quota_mb."
+            )
+        size_mb = self._store.size_bytes / MIB
+        return f"and collecting would free none of its {size_mb:.1f} MB. Raise ledger_quota_mb."
