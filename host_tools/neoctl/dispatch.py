@@ -143,9 +143,14 @@ class Dispatch:
     def tidy(self) -> None:
         """Deletes the copies of inputs and skills that finished jobs no longer need."""
         self.session.ledger.refresh()
+        self.session.blobs.evict(self.pinned(), 0, self.session.clock.wall_ms() - BLOB_GRACE_MS)
+
+    def pinned(self) -> list[str]:
+        """Every job's list of inputs, which names its results, and all that an unfinished job runs on."""
         pinned = [job.request.inputs for job in self.book.jobs.values()]
         for job in self.book.jobs.values():
             if not job.is_over:
+                pinned += job.request.skill_blobs
                 with suppress(Unavailable):
                     pinned += self.coordination.blobs_of(job)
-        self.session.blobs.evict(pinned, 0, self.session.clock.wall_ms() - BLOB_GRACE_MS)
+        return pinned

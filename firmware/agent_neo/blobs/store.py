@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from agent_neo.blobs.cid import block_cid, is_cid, is_single_block, list_blocks, listed_blocks, matches
-from agent_neo.runtime.aside import set_aside
-from agent_neo.runtime.durable import forget_cached, remove, write_file
+from agent_neo.runtime.aside import DAMAGED_FOLDER, set_aside
+from agent_neo.runtime.durable import forget_cached, remove, sync_folder, write_file
 from agent_neo.runtime.errors import BadInput, NeoError, Unavailable
 from agent_neo.runtime.guarded import read_pages
 from agent_neo.runtime.limits import BLOB_BYTES_MAX, BLOCK_BYTES, MIB
@@ -20,6 +20,7 @@ from agent_neo.runtime.limits import BLOB_BYTES_MAX, BLOCK_BYTES, MIB
 class BlobStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder / "blobs" / "v1"
+        self._aside = folder / DAMAGED_FOLDER
         #: The blocks that were found damaged, and have yet to be set aside.
         self.damaged: set[str] = set()
 
@@ -53,6 +54,17 @@ class BlobStore:
             remove(path)
         self.damaged.discard(cid)
         return copy
+
+    def lost(self) -> set[str]:
+        """The blocks that were set aside, and have been neither replaced nor given up."""
+        names = (copy.stem for copy in self._aside.glob("*.*"))
+        return {cid for cid in names if is_cid(cid) and not (self.folder / cid).exists()}
+
+    def give_up(self, cid: str) -> None:
+        for copy in list(self._aside.glob(f"{cid}.*")):
+            if copy.stem == cid:
+                os.replace(copy, f"{copy}.accepted")
+                sync_folder(self._aside)
 
     def touch(self, cid: str) -> bool:
         """Whether the block is here and sound. If so, it counts as newly used."""

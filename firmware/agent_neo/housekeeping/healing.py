@@ -8,12 +8,13 @@ from pathlib import Path
 
 from agent_neo.feature import Feature, Services
 from agent_neo.housekeeping.records import Incident
+from agent_neo.housekeeping.refetching import Refetching
 from agent_neo.ledger.storage.audit import is_sound_on_card, state_files
 from agent_neo.ledger.storage.segment import Name
 from agent_neo.ledger.verify import describe_missing
 from agent_neo.mesh import joining
 from agent_neo.mesh.signal import Message, Peer
-from agent_neo.runtime.errors import DiskTrouble, NeoError
+from agent_neo.runtime.errors import DiskTrouble
 from agent_neo.runtime.limits import MIB
 from agent_neo.runtime.scheduler import FAULT_SHOWN_S, Chore, Priority
 
@@ -45,7 +46,7 @@ class Healing:
         self._audit_due_s = 0.0
         self._recent: list[tuple[float, str]] = []
         self._missing: list[str] = []
-        self._lost_blocks: set[str] = set()
+        self._blocks = Refetching(services)
         self._trouble: tuple[float, str] | None = None
 
     def feature(self) -> Feature:
@@ -64,7 +65,7 @@ class Healing:
         """Audits everything now, and gives the peers in reach time to refill what was damaged."""
         ledger, store = self._ledger, self._ledger.store
         await self._audit(self._files())
-        await self._refetch_blocks()
+        await self._blocks.refetch(recall_earlier=True)
         incidents = list(ledger.incidents)
         await self._tend()
         await joining.catch_up(self._services.mesh, None)
@@ -73,10 +74,11 @@ class Healing:
             for log, spans in store.missing().items():
                 store.notes.add("forgiven", log, spans)
             await self._services.writer.upkeep(lambda _: store.notes.save)
+            accepted += await self._blocks.accept_loss()
             ledger.report(accepted)
             incidents += accepted
         await self._tend()
-        return Repaired(incidents, [*self._missing, *self._needed_blocks()], ledger.trouble)
+        return Repaired(incidents, [*self._missing, *self._blocks.faults()], ledger.trouble)
 
     def _on_repair(self, host: Peer, message: Repair) -> None:
         async def answer() -> None:
@@ -87,20 +89,15 @@ class Healing:
 
     def _faults(self) -> Iterator[str]:
         yield from self._missing
-        yield from self._needed_blocks()
+        yield from self._blocks.faults()
         yield from (sentence for _, sentence in self._recent)
-
-    def _needed_blocks(self) -> list[str]:
-        return [
-            f"The block {cid} was damaged, and no peer in reach has it." for cid in sorted(self._lost_blocks)
-        ]
 
     async def _tend(self) -> None:
         ledger, now_s = self._ledger, self._services.clock.now_s()
         ledger.refresh()
         if ledger.store.needs_mending:
             await self._mend()
-        await self._refetch_blocks()
+        await self._blocks.refetch()
         self._missing = [f"{loss}, and held by no peer in reach." for loss in describe_missing(ledger)]
         self._recent = [(when_s, text) for when_s, text in self._recent if now_s - when_s < FAULT_SHOWN_S]
         if ledger.trouble:
@@ -122,20 +119,6 @@ class Healing:
         async with self._services.writer.turn:
             with suppress(DiskTrouble):
                 self._ledger.mend()
-
-    async def _refetch_blocks(self) -> None:
-        services, blobs = self._services, self._services.blobs
-        for cid in list(blobs.damaged):
-            with suppress(OSError):
-                if copy := await asyncio.to_thread(blobs.set_aside, cid):
-                    self._ledger.report([f"The block {cid} was damaged, and is now in {copy}."])
-                self._lost_blocks.add(cid)
-        for cid in list(self._lost_blocks):
-            with suppress(NeoError):
-                await services.mesh.transfer.fetch(cid, services.mesh.own_peers()[:8])
-                self._lost_blocks.discard(cid)
-        if self._lost_blocks:  # the others were only a cache
-            self._lost_blocks &= blobs.needed_by(services.pinned())
 
     async def _audit_some(self) -> None:
         now_s = self._services.clock.now_s()

@@ -4,9 +4,11 @@ from typing import Annotated
 
 import typer
 
+from agent_neo.feature import Feature
 from agent_neo.housekeeping.healing import Healing, Repair, Repaired
 from agent_neo.ledger.forks import Cleared
 from agent_neo.runtime.errors import NeoError
+from neoctl.dispatch import Dispatch
 from neoctl.fleet import Fleet, open_fleet
 from neoctl.options import FleetOption, JsonOption
 from neoctl.passphrase import existing_passphrase
@@ -38,7 +40,7 @@ def collect(as_json: JsonOption = False, fleet: FleetOption = None) -> None:
 def repair(
     name: Annotated[str | None, typer.Argument(help="A node. Default: this host.")] = None,
     accept_loss: Annotated[
-        bool, typer.Option("--accept-loss", help="Stop reporting the records that no peer has.")
+        bool, typer.Option("--accept-loss", help="Stop reporting the records and blocks that no peer has.")
     ] = False,
     as_json: JsonOption = False,
     fleet: FleetOption = None,
@@ -47,6 +49,7 @@ def repair(
 
     async def work(session: Session) -> Repaired:
         if name is None:
+            session.plug_in(Feature(pins=Dispatch(session).pinned))
             return await Healing(session).repair(accept_loss)
         node = session.fleet.own_node(name)
         answer = await session.ask(node.did, Repair(accept_loss), Repaired, None)
