@@ -9,11 +9,11 @@ from msgspec import Struct
 from agent_neo.catalogue import KINDS
 from agent_neo.hardware.board import load_board
 from agent_neo.hardware.devices import open_devices
-from agent_neo.identity.credentials import Credentials
+from agent_neo.housekeeping.verifying import verify_with_blobs
+from agent_neo.identity.credentials import Credentials, describe_damaged_credentials
 from agent_neo.jobs.sandbox.pool import Sandbox
 from agent_neo.ledger.ledger import Ledger
 from agent_neo.ledger.settings import Settings
-from agent_neo.ledger.verify import verify_ledger
 from agent_neo.metabolism.metabolism import BOARD_FILE
 from agent_neo.metabolism.settings import BOARD
 from agent_neo.runtime.clock import SystemClock
@@ -34,6 +34,7 @@ async def check_node(folder: Path, *, is_running: bool) -> list[Check]:
         me = ledger.membership.active(credentials.key.did)
 
         async def identity() -> str:
+            _raise_any(describe_damaged_credentials(folder))
             credentials.tls(server=True)
             if credentials.key_file.stat().st_mode & 0o077:
                 raise NeoError(f"Other users can read the key. Run: chmod 600 {credentials.key_file}")
@@ -42,7 +43,7 @@ async def check_node(folder: Path, *, is_running: bool) -> list[Check]:
             return f"{me.name}, {me.did}"
 
         async def records() -> str:
-            verdict = verify_ledger(ledger)
+            verdict = verify_with_blobs(ledger)
             _raise_any(verdict.problems)
             return f"{verdict.records} records verify"
 
@@ -51,6 +52,7 @@ async def check_node(folder: Path, *, is_running: bool) -> list[Check]:
             if is_running:
                 return f"{profile.name}; its devices are in use, so see `neoctl status` for their faults"
             with closing(open_devices(profile, folder, lambda: None)) as devices:
+                devices.settle()
                 _raise_any(devices.faults)
             return f"{profile.name}; its devices answer"
 

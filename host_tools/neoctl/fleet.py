@@ -1,6 +1,7 @@
 """A fleet's folder on a host: this host's key, its replica of the ledger, and perhaps an owner's key."""
 
 import difflib
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -73,18 +74,25 @@ def load_credentials(folder: Path) -> Credentials:
     return Credentials.load(folder)
 
 
-def open_ledger(credentials: Credentials) -> Ledger:
+def open_ledger(credentials: Credentials, *, writable: bool = True) -> Ledger:
+    if not writable:
+        return Ledger(credentials.folder, credentials.founder, SystemClock(), writable=False)
     lock = FileLock(credentials.folder / "ledger.lock", mode=0o600, poll_interval=0.002)
     return Ledger(credentials.folder, credentials.founder, SystemClock(), lock=lock)
 
 
 @contextmanager
-def open_fleet(given: Path | None) -> Iterator[Fleet]:
-    credentials = load_credentials(fleet_folder(given))
+def open_fleet(given: Path | None, *, offline: bool = False) -> Iterator[Fleet]:
+    """An `offline` command stores nothing from the nodes, and so can do with a read-only folder."""
+    folder = fleet_folder(given)
+    is_read_only = is_members(folder) and not os.access(folder, os.W_OK)
+    if is_read_only and not offline:
+        raise NeoError(f"{folder} is read-only. Make it writable, or only read it, with --offline.")
+    credentials = Credentials.load(folder) if is_read_only else load_credentials(folder)
     # Asked of the folder, not its ledger: a running node's ledger must not even be opened for writing.
     if credentials.role != "host":
         raise BadInput(f"{credentials.folder} is a node's folder. Give the fleet's folder instead.")
-    with closing(open_ledger(credentials)) as ledger:
+    with closing(open_ledger(credentials, writable=not is_read_only)) as ledger:
         credentials.require_enrolment(ledger.membership.members)
         settings = Settings()
         ledger.attach(settings, kinds=KINDS)

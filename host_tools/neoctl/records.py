@@ -3,28 +3,25 @@
 import difflib
 import heapq
 import math
-import re
-import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
 from itertools import chain
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
 from agent_neo.housekeeping.records import ClockSet
 from agent_neo.ledger.ledger import Ledger
-from agent_neo.ledger.record import LogId, Record
+from agent_neo.ledger.record import LogId, Record, Stream
 from agent_neo.ledger.spans import Spans
 from agent_neo.ledger.storage.segment import Run
+from agent_neo.ledger.verify import absent, title_of
 from agent_neo.runtime.codec import DECODING_ERRORS, decoder
 from agent_neo.runtime.errors import BadInput
 from neoctl.printing import precise_timestamp
 
-_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 Clock = Literal["set", "corrected", "unset"]
 _SET: Clock = "set"
 
@@ -46,7 +43,7 @@ class Row(msgspec.Struct, gc=False):
 @dataclass(frozen=True)
 class Choice:
     authors: frozenset[str] | None = None
-    kind: str = ""  # the start of one
+    kinds: tuple[str, ...] = ("",)  # the start of each
     since_ms: float = -math.inf
     until_ms: float = math.inf  # not included
     last: int | None = None
@@ -55,24 +52,7 @@ class Choice:
         is_in_time = run.has_unset_clock or (
             run.latest_ms >= self.since_ms and run.earliest_ms < self.until_ms
         )
-        return is_in_time and any(kind.startswith(self.kind) for kind in run.kinds)
-
-
-def moment_ms(text: str, option: str, *, whole_day: bool = False) -> int:
-    """With `whole_day`, a bare date means its end."""
-    text = text.strip()
-    if ago := re.fullmatch(r"([0-9]{1,9}) ?([smhdw])", text.lower()):
-        return round((time.time() - int(ago[1]) * _UNITS_S[ago[2]]) * 1000)
-    try:
-        moment = datetime.fromisoformat(text.upper())
-        if whole_day and len(text) <= len(str(date.min)):
-            moment += timedelta(days=1)
-        return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
-    except (ValueError, OverflowError):
-        raise BadInput(
-            f"{option} cannot be {text[:40]!r}. Give a date such as 2027-03-01, a time such as "
-            "2027-03-01T06:30 (UTC, unless it ends in an offset), or an age such as 12h or 7d."
-        ) from None
+        return is_in_time and any(kind.startswith(self.kinds) for kind in run.kinds)
 
 
 def authors_called(ledger: Ledger, names: list[str]) -> frozenset[str]:
@@ -86,10 +66,29 @@ def authors_called(ledger: Ledger, names: list[str]) -> frozenset[str]:
     return frozenset(m.did for m in members if m.did in names or m.name in map(str.lower, names))
 
 
-def check_kind(ledger: Ledger, kind: str) -> None:
-    """Only once nothing was found: a later release may have written kinds that this one does not know."""
-    if not any(known.startswith(kind) for known in ledger.table.kinds):
-        raise BadInput(f"No kind of record starts with {kind!r}. {_hint(kind, list(ledger.table.kinds))}")
+def check_kinds(ledger: Ledger, choice: Choice) -> None:
+    """A later release may have written kinds that this one does not know, so those are looked for."""
+    for kind in choice.kinds:
+        is_known = any(known.startswith(kind) for known in ledger.table.kinds)
+        if not is_known and next(chosen_rows(ledger, Choice(kinds=(kind,))), None) is None:
+            raise BadInput(f"No kind of record starts with {kind!r}. {_hint(kind, list(ledger.table.kinds))}")
+
+
+def describe_left_out(ledger: Ledger, choice: Choice) -> Iterator[str]:
+    """Records that exist but are not here. Their times are unknown, so only authors and kinds narrow them."""
+    store, streams = ledger.store, set[str]()
+    for start in choice.kinds:
+        known = {body.stream for kind, body in ledger.table.kinds.items() if kind.startswith(start)}
+        streams.update(known or get_args(Stream))
+    dropped = {log: store.notes.get("dropped", log) - store.held(log).spans for log in sorted(store.logs)}
+    for gaps, why in (
+        (store.missing(), "missing. See `neoctl ledger verify`."),
+        (absent(store), "not held here, and so left out. Another host or a backup may have a copy."),
+        (dropped, "dropped to make room, and so left out. A host or a neighbour had a copy."),
+    ):
+        for log, spans in gaps.items():
+            if spans and log.stream in streams and (choice.authors is None or log.author in choice.authors):
+                yield f"{title_of(ledger, log)}: {spans} {why}"
 
 
 def chosen_rows(ledger: Ledger, choice: Choice) -> Iterator[Row]:
@@ -140,7 +139,7 @@ def _rows(
         rows, wanted = [], batch.spans & spans
         for seq, record in enumerate(map(decoder(Record), batch.records), batch.first_seq):
             if record.kind != kind:
-                kind, is_chosen = record.kind, record.kind.startswith(choice.kind)
+                kind, is_chosen = record.kind, record.kind.startswith(choice.kinds)
                 read = readers.get(kind)
             time_ms, clock = record.time_ms, _SET
             if record.unset_clock:

@@ -11,7 +11,7 @@ from agent_neo.ledger.record import Stamp
 from agent_neo.metabolism.readings import Reading
 from agent_neo.runtime.clock import SystemClock
 from agent_neo.runtime.errors import BadInput
-from neoctl.records import moment_ms
+from neoctl.moments import moment_ms
 from tests.rig import Rig, json_lines
 
 MARCH_MS = int(datetime(2026, 3, 1, tzinfo=UTC).timestamp() * 1000)
@@ -81,7 +81,7 @@ def test_csv_of_one_kind_has_a_column_for_each_field_and_no_formula(read):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (("--kind", "sensor.raeding"), "Did you mean sensor.reading?"),
+        (("--kind", "clock", "--kind", "sensor.raeding"), "Did you mean sensor.reading?"),
         (("--node", "ownr"), "Did you mean owner?"),
         (("--since", "2026-03-02", "--until", "2026-02-01"), "no record could match"),
     ],
@@ -90,7 +90,29 @@ def test_filter_that_cannot_match_is_bad_input(read, options, cause):
     assert cause in read("show", *options, status=2).stderr
 
 
-@pytest.mark.parametrize("text", ["03/04/2026", "yesterday", "", "2026-02-30", "7 years"])
+@pytest.mark.parametrize("text", ["03/04/2026", "2026-13", "1h30", "UTC", "", "2026-02-30", "7 years"])
 def test_time_that_is_ambiguous_or_none_is_refused(text):
     with pytest.raises(BadInput, match="such as 2027-03-01"):
         moment_ms(text, "--since")
+
+
+@pytest.mark.parametrize(
+    ("text", "since_h", "until_h"),
+    [
+        ("today", 0, 24),
+        ("Yesterday", -24, 0),
+        ("2026-02", -28 * 24, 0),
+        ("1h30m", 10.5, 10.5),
+        ("2026-03-01 06:30 UTC", 6.5, 6.5),
+        ("2026-03-01 utc", 0, 24),
+    ],
+)
+def test_times_as_people_type_them(monkeypatch, text, since_h, until_h):
+    monkeypatch.setattr("time.time", lambda: (MARCH_MS + 12 * HOUR_MS) / 1000)
+    assert moment_ms(text, "--since") == MARCH_MS + since_h * HOUR_MS
+    assert moment_ms(text, "--until", at_end=True) == MARCH_MS + until_h * HOUR_MS
+
+
+def test_each_kind_counts_up_to_the_last_day_there_is(read):
+    rows = json_lines(read("export", "--kind", "sensor", "--kind", "clock", "--until", "9999-12-31").stdout)
+    assert {row["kind"] for row in rows} == {"sensor.reading", "clock.set"}

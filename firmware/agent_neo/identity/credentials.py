@@ -1,12 +1,12 @@
 """The files by which a host or node proves who it is, and the TLS contexts made from them."""
 
 import ssl
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from agent_neo.identity.keys import Key
 from agent_neo.identity.keystore import load_key, save_key
@@ -38,8 +38,13 @@ class Credentials:
 
     @classmethod
     def load(cls, folder: Path) -> "Credentials":
-        stored = read_json(folder / MEMBER_FILE, MEMBER_VERSION, _MemberFile)
-        return cls(folder, stored.founder, stored.role, load_key(folder / "key.pem"))
+        try:
+            stored = read_json(folder / MEMBER_FILE, MEMBER_VERSION, _MemberFile)
+            return cls(folder, stored.founder, stored.role, load_key(folder / "key.pem"))
+        except NeoError:
+            if damage := describe_damaged_credentials(folder):
+                raise NeoError(" ".join(damage)) from None
+            raise
 
     def save(self, chain: bytes, root: bytes) -> None:
         save_key(self.key_file, self.key)
@@ -88,17 +93,43 @@ def is_members(folder: Path) -> bool:
     return (folder / MEMBER_FILE).is_file() or (folder / _SPARE).is_file()
 
 
+def founder_of(folder: Path) -> str:
+    """For a reader, which needs no key and may not mend the folder."""
+    if spare := _spare(folder).get(MEMBER_FILE):
+        return json.decode(spare, type=_MemberFile).founder
+    return read_json(folder / MEMBER_FILE, MEMBER_VERSION, _MemberFile).founder
+
+
 def mend_credentials(folder: Path) -> list[str]:
-    """They never change, so any that differs from its spare copy is damaged. Returns what was done."""
-    incidents, spare = [], load_state(folder / _SPARE, dict[str, bytes]) or {}
+    """Returns what was done."""
+    incidents = []
+    for path, found, spare in _damaged(folder):
+        if found:
+            set_aside(folder, path.name, found)
+        write_file(path, spare)
+        incidents.append(f"{path} was damaged, and has been put back from its spare copy.")
+    return incidents
+
+
+def describe_damaged_credentials(folder: Path) -> list[str]:
+    return [
+        f"{path} is {'damaged' if path.exists() else 'missing'}. Starting neod, or on a host "
+        "`neoctl ledger repair`, puts it back from its spare copy."
+        for path, _, _ in _damaged(folder)
+    ]
+
+
+def _damaged(folder: Path) -> Iterator[tuple[Path, bytes, bytes]]:
+    """Each with what it holds and should hold. They never change, so any unlike its spare is damaged."""
+    spare = _spare(folder)
     for name in filter(spare.__contains__, _FILES):
         path = folder / name
         if (found := path.read_bytes() if path.exists() else b"") != spare[name]:
-            if found:
-                set_aside(folder, name, found)
-            write_file(path, spare[name])
-            incidents.append(f"{path} was damaged, and has been put back from its spare copy.")
-    return incidents
+            yield path, found, spare[name]
+
+
+def _spare(folder: Path) -> dict[str, bytes]:
+    return load_state(folder / _SPARE, dict[str, bytes]) or {}
 
 
 def peer_did(connection: ssl.SSLSocket | ssl.SSLObject) -> str:

@@ -22,6 +22,10 @@ class Epoch:
         self._known: str | None = None
         self._is_in_doubt = False  # a change to the file has failed, and a power cut might undo it
 
+    @property
+    def is_in_doubt(self) -> bool:
+        return self._is_in_doubt
+
     def current(self) -> str:
         if not self._known:
             epoch, place = load_state(self._path, tuple[str, str]) or (None, None)

@@ -145,7 +145,9 @@ class Ledger:
                 self.store.notes.save()  # first, or a power cut would make the gap look like damage
             # Reading may just have found the ring damaged, and a commit must not cover that up.
             (self._scribe.commit if self.store.is_writable else self._scribe.seal)(transaction.batches)
-            transaction.is_durable, self.trouble = True, None
+            transaction.is_durable = True
+            if not self._epoch.is_in_doubt:  # peers' records may fit in the ring while ours lack an epoch
+                self.trouble = None
 
     def mend(self) -> None:
         """Sets aside whatever is known to be damaged. Peers then resend what they hold of it."""
@@ -170,6 +172,10 @@ class Ledger:
         self.incidents += incidents
 
     def _recover(self) -> None:
+        if not (self.store.logs or self.store.ring.path.exists()) and self.checkpoints.spare_has_more:
+            self.report(
+                [f"{self.store.folder} had vanished, and the journal with it. Peers resend what they hold."]
+            )
         with self.writing() as scribe:
             scribe.secure()
             scribe.tidy()
@@ -187,7 +193,9 @@ class Ledger:
 
     @contextmanager
     def _exclusively(self, transaction: Transaction | None = None) -> Iterator[Scribe]:
-        assert self._writable and not self._is_writing
+        assert not self._is_writing
+        if not self._writable:
+            raise DiskTrouble(f"The ledger in {self.folder} is read-only. Make the folder writable.")
         if transaction is None:
             self._follow()
         self._is_writing = True

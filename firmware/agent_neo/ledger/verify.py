@@ -36,14 +36,14 @@ def verify_ledger(ledger: Ledger) -> Verdict:
     verdict.problems += _damaged_files(store)
     for log in sorted(store.logs):
         _verify_log(ledger, log, verdict)
-    missing = store.missing()
     verdict.problems += describe_missing(ledger)
     verdict.is_damaged = bool(verdict.problems)
     verdict.problems += ledger.standing.forks.describe(ledger.membership).values()
     for log in sorted(store.logs):
         verdict.dropped += (store.notes.get("dropped", log) - store.held(log).spans).count
-        if absent := store.gaps(log) - missing.get(log, NONE):
-            verdict.elsewhere.append(f"{title_of(ledger, log)}: {absent} are not held here")
+    verdict.elsewhere = [
+        f"{title_of(ledger, log)}: {spans} are not held here" for log, spans in absent(store).items()
+    ]
     verdict.logs, verdict.size_bytes = len(store.logs), store.size_bytes
     return verdict
 
@@ -57,6 +57,12 @@ def describe_missing(ledger: Ledger) -> list[str]:
     return [f"{title_of(ledger, log)}: {spans} missing" for log, spans in ledger.store.missing().items()]
 
 
+def absent(store: Store) -> dict[LogId, Spans]:
+    """The gaps that call for no repair: the records never arrived, or their loss was accepted."""
+    missing, logs = store.missing(), sorted(store.logs.keys() | store.notes.logs("lost"))
+    return {log: spans for log in logs if (spans := store.gaps(log) - missing.get(log, NONE))}
+
+
 def _damaged_files(store: Store) -> Iterator[str]:
     store.load()
     if store.needs_mending:
@@ -64,7 +70,13 @@ def _damaged_files(store: Store) -> Iterator[str]:
     if not store.ring.path.exists():
         yield f"{store.ring.path} is missing"
     elif store.bad_pages or not store.ring.pages:
-        yield from _places(store.ring.path, store.bad_pages or [0])
+        may_be_torn = store.ring.pages and store.bad_pages[0] == store.tail
+        cause = (
+            ", as by a power cut during the last commit; the next start sets them aside"
+            if may_be_torn
+            else ""
+        )
+        yield from (place + cause for place in _places(store.ring.path, store.bad_pages or [0]))
     for first, last in store.missing_laps.ranges:
         yield f"{store.archive.folder}: the files of laps {first} to {last} are missing"
     yield from (f"{path} is missing" for path in missing_state_files(store.folder.parent))

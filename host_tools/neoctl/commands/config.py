@@ -27,7 +27,7 @@ def list_settings(
     fleet: FleetOption = None,
 ) -> None:
     """Show every setting, its value, and where that comes from."""
-    with open_fleet(fleet) as opened:
+    with open_fleet(fleet, offline=offline) as opened:
         catch_up(opened, offline=offline)
         target = _target(opened, node)
         rows = [
@@ -56,7 +56,7 @@ def get(
 ) -> None:
     """Print one setting's value."""
     setting = find_setting(name, SETTINGS)
-    with open_fleet(fleet) as opened:
+    with open_fleet(fleet, offline=offline) as opened:
         catch_up(opened, offline=offline)
         text, source = opened.settings.lookup(setting, _target(opened, node))
     if as_json:

@@ -29,7 +29,7 @@ def list_jobs(as_json: JsonOption = False, offline: OfflineOption = False, fleet
         jobs = sorted(dispatch.book.jobs.values(), key=lambda job: job.submitted_ms)
         return [_describe(dispatch, job, waiting.get(job.id)) for job in jobs]
 
-    with open_fleet(fleet) as opened:
+    with open_fleet(fleet, offline=offline) as opened:
         jobs = in_session(opened, work, journals=True, offline=offline)
     if as_json:
         print_json({"jobs": jobs})
@@ -72,7 +72,7 @@ def results(
         follower = Follower(dispatch, job, await dispatch.inputs_of(job), form)
         return await follower.collect(wait=wait, why_waiting=why_waiting)
 
-    with open_fleet(fleet) as opened:
+    with open_fleet(fleet, offline=offline) as opened:
         raise typer.Exit(in_session(opened, work, journals=True, offline=offline))
 
 

@@ -12,13 +12,14 @@ import msgspec
 import typer
 
 from agent_neo.catalogue import KINDS
-from agent_neo.identity.credentials import Credentials, is_members
+from agent_neo.housekeeping.verifying import verify_with_blobs
+from agent_neo.identity.credentials import describe_damaged_credentials, founder_of, is_members
 from agent_neo.ledger.ledger import Ledger
-from agent_neo.ledger.verify import describe_missing, verify_ledger
 from agent_neo.runtime.clock import SystemClock
 from agent_neo.runtime.errors import BadInput
 from neoctl.commands import repairs
 from neoctl.fleet import open_fleet
+from neoctl.moments import moment_ms
 from neoctl.options import CsvOption, FleetOption, JsonOption, OfflineOption, fleet_folder, pass_fleet_down
 from neoctl.printing import (
     count_of,
@@ -30,7 +31,7 @@ from neoctl.printing import (
     say,
     write_csv,
 )
-from neoctl.records import Choice, Row, authors_called, check_kind, chosen_rows, moment_ms
+from neoctl.records import Choice, Row, authors_called, check_kinds, chosen_rows, describe_left_out
 from neoctl.results import Form, choose_form
 from neoctl.session import catch_up
 
@@ -52,7 +53,8 @@ def ledger(fleet: FleetOption = None) -> None:
 def verify(state: StateOption = None, as_json: JsonOption = False, fleet: FleetOption = None) -> None:
     """Check every byte, hash and signature. Changes nothing, and is safe while a node runs."""
     with _read_only(state or fleet_folder(fleet)) as opened:
-        verdict = verify_ledger(opened)
+        verdict = verify_with_blobs(opened)
+        verdict.problems += describe_damaged_credentials(opened.folder)
     if as_json:
         print_json({"ok": not verdict.problems, **msgspec.to_builtins(verdict)})
     elif verdict.problems:
@@ -80,9 +82,12 @@ def read(
     node: Annotated[
         list[str] | None, typer.Option("--node", "--on", metavar="NAME", help="Only this member's records.")
     ] = None,
-    kind: Annotated[str, typer.Option(help="Only kinds that start with this, such as sensor.")] = "",
+    kind: Annotated[
+        list[str] | None,
+        typer.Option(help="Only kinds that start with this, such as sensor. May be repeated."),
+    ] = None,
     since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="2027-03-01, 2027-03-01T06:30 or 7d.")
+        str | None, typer.Option(metavar="TIME", help="2027-03-01, 2027-03-01T06:30, today or 7d.")
     ] = None,
     until: Annotated[
         str | None, typer.Option(metavar="TIME", help="Before this time, or up to this day's end.")
@@ -98,20 +103,20 @@ def read(
 ) -> None:
     form = choose_form(as_json or (context.info_name == "export" and not as_csv), as_csv)
     since_ms = -math.inf if since is None else moment_ms(since, "--since")
-    until_ms = math.inf if until is None else moment_ms(until, "--until", whole_day=True)
+    until_ms = math.inf if until is None else moment_ms(until, "--until", at_end=True)
     if since_ms >= until_ms:
         raise BadInput("--since is not before --until, so no record could match.")
     with _source(state, fleet, offline) as opened:
-        choice = Choice(
-            authors_called(opened, node) if node else None, kind.lower(), since_ms, until_ms, last
-        )
+        kinds = tuple(map(str.lower, kind or [""]))
+        choice = Choice(authors_called(opened, node) if node else None, kinds, since_ms, until_ms, last)
+        check_kinds(opened, choice)
         rows = chosen_rows(opened, choice)
-        if not (first := list(islice(rows, 1))):
-            check_kind(opened, choice.kind)
-        is_one_kind = sum(known.startswith(choice.kind) for known in opened.table.kinds) == 1
+        first = list(islice(rows, 1))
+        matches = [[known for known in opened.table.kinds if known.startswith(start)] for start in kinds]
+        is_one_kind = all(matches) and len(set(chain(*matches))) == 1
         _print(chain(first, rows), form, list(first[0].body) if first and is_one_kind else None)
-        for loss in describe_missing(opened):
-            say(f"{loss}. See `neoctl ledger verify`.")
+        for remark in describe_left_out(opened, choice):
+            say(remark)
 
 
 def _print(rows: Iterator[Row], form: Form, fields: list[str] | None) -> None:
@@ -163,7 +168,7 @@ def _cell(value: Any) -> Any:
 def _read_only(folder: Path) -> Iterator[Ledger]:
     if not is_members(folder):
         raise BadInput(f"{folder} is neither a fleet's folder nor a node's. Check --fleet or --state.")
-    with closing(Ledger(folder, Credentials.load(folder).founder, SystemClock(), writable=False)) as opened:
+    with closing(Ledger(folder, founder_of(folder), SystemClock(), writable=False)) as opened:
         opened.table.add(KINDS)
         yield opened
 
@@ -174,7 +179,7 @@ def _source(state: Path | None, fleet: Path | None, offline: bool) -> Iterator[L
         with _read_only(state) as opened:
             yield opened
     else:
-        with open_fleet(fleet) as host:
+        with open_fleet(fleet, offline=offline) as host:
             catch_up(host, journals=True, offline=offline)
             yield host.ledger
 

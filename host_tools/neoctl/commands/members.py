@@ -155,7 +155,7 @@ def revoke(name: str, fleet: FleetOption = None) -> None:
 @app.command()
 def members(as_json: JsonOption = False, offline: OfflineOption = False, fleet: FleetOption = None) -> None:
     """List the fleet's owners, hosts and nodes."""
-    with open_fleet(fleet) as opened:
+    with open_fleet(fleet, offline=offline) as opened:
         catch_up(opened, offline=offline)
         membership = opened.ledger.membership
     found = sorted(

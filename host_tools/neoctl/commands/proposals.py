@@ -23,7 +23,7 @@ def list_proposals(
 ) -> None:
     """Show all proposals, the open ones first."""
     queue = ProposalQueue()
-    with open_fleet(fleet) as opened:
+    with open_fleet(fleet, offline=offline) as opened:
         catch_up(opened, offline=offline)
         opened.ledger.attach(queue)
     if as_json:

@@ -172,6 +172,7 @@ def test_ten_records_after_a_torn_one_survive_the_next_cut(roomy):
     roomy.append(size_bytes=3000)
     roomy.promises = promises
     overwrite(roomy.ledger.store.ring.path, 100 * PAGE_BYTES + 2048, bytes(2048))
+    assert "the next start sets them aside" in problems(roomy)[0]
     roomy.start()
     assert "torn" in roomy.ledger.incidents[0]
     for _ in range(10):
