@@ -73,7 +73,9 @@ async def _run_in_one_role(
     broker = BrokerKeeper(credentials, services.mesh, direct)
     services.mesh.watchers.append(broker.apply_revocations)
     try:
-        services.plug_in(Feature(chores=[Chore("The broker", 2.0, broker.ensure)], close=broker.stop))
+        services.plug_in(
+            Feature(chores=[Chore("The broker", 2.0, broker.ensure, mends=True)], close=broker.stop)
+        )
         if was_clone and serial:
             log.error("Stalled: %s.", clones.explain_clash(me.name, serial))
             clones.be_a_guest(services, serial)
@@ -115,7 +117,7 @@ def _features(services: Services, board: Board, serial: str | None, recent: Rece
     yield metabolism.feature()
     yield Readings(services, metabolism.devices.sensors, board.read_every_s).feature()
     yield brain.feature()
-    yield Worker(services, JobPath(services, metabolism, brain, sandbox)).feature()
+    yield Worker(services, JobPath(services, metabolism, brain, sandbox).serve).feature()
     yield coordination.feature()
-    yield Adoption(services, coordination, metabolism).feature()
+    yield Adoption(services, coordination, metabolism.disk_shortage).feature()
     yield logs_feature(services, recent)

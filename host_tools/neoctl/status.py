@@ -43,7 +43,7 @@ def status_of(session: Session, node: Member, clone_serials: Mapping[str, set[st
     state, reason, links = "overdue", session.why_unreached(node.did), []
     if heard and node.did in mesh.reachable:
         state, reason = heard.state, heard.reason
-        links = sorted(map(mesh.membership.name_of, mesh.chart.place_of(node.did).links))
+        links = sorted(map(mesh.membership.name_of, mesh.chart.links_of(node.did)))
     faults = list(report.faults)
     quarantine = session.ledger.standing.forks.describe(mesh.membership).get(node.did)
     if quarantine and state not in ("overdue", "stalled"):

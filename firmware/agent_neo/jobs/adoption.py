@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 
 from agent_neo.feature import Feature, Services
 from agent_neo.jobs.coordinator import Coordination
@@ -10,7 +11,6 @@ from agent_neo.jobs.request import PackList, job_id, open_request
 from agent_neo.jobs.signals import HandOver, HandOverAnswer, Refusal
 from agent_neo.mesh import joining
 from agent_neo.mesh.signal import Peer, did_of_peer
-from agent_neo.metabolism.metabolism import Metabolism
 from agent_neo.runtime.codec import decode
 from agent_neo.runtime.errors import NeoError, Unavailable
 from agent_neo.runtime.limits import JOBS_ADOPTED_MAX
@@ -20,10 +20,12 @@ log = logging.getLogger(__name__)
 
 
 class Adoption:
-    def __init__(self, services: Services, coordination: Coordination, metabolism: Metabolism) -> None:
+    def __init__(
+        self, services: Services, coordination: Coordination, disk_shortage: Callable[[int], str | None]
+    ) -> None:
         self._services = services
         self._coordination = coordination
-        self._metabolism = metabolism
+        self._disk_shortage = disk_shortage
         self._running: dict[str, asyncio.Task[None]] = {}
         self._blobs: dict[str, list[str]] = {}  # of the jobs that are arriving or unfinished
         self._is_informed = False
@@ -59,9 +61,8 @@ class Adoption:
         request, transfer = open_request(message.request), self._services.mesh.transfer
         if len(self._blobs) >= JOBS_ADOPTED_MAX:
             return Refusal("queue", f"it already holds {JOBS_ADOPTED_MAX} jobs")
-        self._metabolism.sense()
         # A paused or low node may still hold a job for the others. Only its disk can say no.
-        if shortage := self._metabolism.budget.disk_shortage(request.traffic_bytes):
+        if shortage := self._disk_shortage(request.traffic_bytes):
             return Refusal("budget", shortage)
         self._blobs[job] = blobs = [request.inputs, *request.skill_blobs]
         await transfer.fetch(request.inputs, [host])

@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from agent_neo.feature import Feature, Services
-from agent_neo.jobs.path import JobPath
 from agent_neo.jobs.placement import LEASE_SILENCE_S
 from agent_neo.jobs.request import Request, job_id
 from agent_neo.jobs.signals import Declined, Delivery, Holding, Lease, Refusal, Release, Renew
@@ -14,9 +14,10 @@ from agent_neo.runtime.codec import decode
 from agent_neo.runtime.errors import NeoError
 from agent_neo.runtime.limits import LEASES_HELD_MAX
 from agent_neo.runtime.recent import Recent
-from agent_neo.runtime.scheduler import Chore
 
 log = logging.getLogger(__name__)
+
+CHECK_EVERY_S = 1.0
 
 
 @dataclass
@@ -29,16 +30,18 @@ class _Held:
 
 
 class Worker:
-    def __init__(self, services: Services, path: JobPath) -> None:
+    def __init__(
+        self, services: Services, serve: Callable[[Peer, Lease], Awaitable[Delivery | Refusal]]
+    ) -> None:
         self._services = services
-        self._path = path
+        self._take_the_path = serve
         self._held: dict[tuple[Peer, int], _Held] = {}
         self._logged = Recent[str, str](LEASES_HELD_MAX)
+        self._checking = services.scheduler.alarm("leases", self._drop_unwanted)
 
     def feature(self) -> Feature:
         return Feature(
             signals={Lease: self._on_lease, Renew: self._on_renew, Release: self._on_release},
-            chores=[Chore("leases", 1.0, self._drop_unwanted)],
             pins=self._skills_in_use,
         )
 
@@ -50,10 +53,11 @@ class Worker:
             task = self._services.scheduler.spawn("A lease", self._serve(coordinator, job, lease))
             task.add_done_callback(lambda _: self._held.pop(key))
             self._held[key] = _Held(coordinator, job, lease, task, self._services.clock.now_s())
+            self._checking.within(CHECK_EVERY_S)
 
     async def _serve(self, coordinator: Peer, job: str, lease: Lease) -> None:
         try:
-            self._answer(coordinator, job, lease, await self._path.serve(coordinator, lease))
+            self._answer(coordinator, job, lease, await self._take_the_path(coordinator, lease))
         except Exception as error:
             # Left unanswered, the lease would come back for ever.
             cause = str(error) if isinstance(error, NeoError) else f"the node failed with {error!r}"
@@ -83,6 +87,7 @@ class Worker:
     def _drop_unwanted(self) -> None:
         oldest_s = self._services.clock.now_s() - LEASE_SILENCE_S
         for held in self._held.values():
+            self._checking.within(CHECK_EVERY_S)
             if held.renewed_s < oldest_s or not self._services.mesh.reaches(held.coordinator):
                 held.task.cancel()
 

@@ -69,6 +69,11 @@ class Writer:
 
         return await asyncio.shield(work())  # a thread cannot be stopped, so it must keep its turn
 
+    def abandon(self) -> None:
+        """As a power cut would, for a simulation."""
+        if self._draining:
+            self._draining.cancel()
+
     async def close(self) -> None:
         self.release()
         if self._draining:

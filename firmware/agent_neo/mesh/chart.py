@@ -45,6 +45,9 @@ class Chart:
     def place_of(self, node: str) -> Place:
         return self.places.get(node, _NOWHERE)
 
+    def links_of(self, node: str) -> list[str]:
+        return [other for other in self.place_of(node).links if node in self.place_of(other).links]
+
     @property
     def reachable(self) -> set[str]:
         if self._reachable is None:

@@ -44,13 +44,13 @@ class Choosing:
         )
 
     def room_at(self, node: str) -> int:
-        place = self._chart.place_of(node)
-        return (MAINS_LINKS_MAX if place.is_mains else BATTERY_LINKS_MAX) - len(place.links)
+        most = MAINS_LINKS_MAX if self._chart.place_of(node).is_mains else BATTERY_LINKS_MAX
+        return most - len(self._chart.links_of(node))
 
     def least_needed(self, linked: Collection[str]) -> str | None:
         """Never the only way to a node. One that would be left short of links goes last."""
         worst_first = self.best_first(linked)[::-1]
-        worst_first.sort(key=lambda node: len(self._chart.place_of(node).links) <= LINKS_WANTED)
+        worst_first.sort(key=lambda node: len(self._chart.links_of(node)) <= LINKS_WANTED)
         return next(filter(self._chart.is_needless, worst_first), None)
 
     def better_than(self, node: str, candidates: Iterable[str]) -> str | None:

@@ -63,7 +63,7 @@ class Link:
         self._their_rate = Bucket(PACKETS_A_SECOND_MAX, _BURST_S * PACKETS_A_SECOND_MAX, now_s)
         self._our_rate = Bucket(PACKETS_A_SECOND_MAX // 4, PACKETS_A_SECOND_MAX, now_s)
         self._urgent_rate = Bucket(URGENT_A_SECOND_MAX, _BURST_S * URGENT_A_SECOND_MAX, now_s)
-        self._flushing = scheduler.alarm("Sending", self._flush)
+        self._flushing = scheduler.alarm("Sending", self.flush)
         self._watching = scheduler.alarm("Watching a link", self._watch)
 
     @property
@@ -156,7 +156,7 @@ class Link:
             self._watching.within(0)
             self._owner.terms_changed(self)
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         now_s = self._now_s()
         for lane, outgoing in enumerate(self._outgoing):
             while outgoing.size_bytes and (lane == Lane.URGENT or self._may_send(lane)):

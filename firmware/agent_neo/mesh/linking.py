@@ -15,9 +15,11 @@ from agent_neo.runtime.errors import Unavailable
 from agent_neo.runtime.limits import DIALS_MAX, LINKS_WANTED
 from agent_neo.runtime.scheduler import Scheduler
 
+LINKS_KEPT = 2
 PROBE_EVERY_S = 2.0
 SHED_EVERY_S = (5.0, 15.0)  # at random, or two nodes might each shed a link that the other counts on
-IMPROVE_EVERY_S = (200.0, 400.0)
+IMPROVE_EVERY_S = (100.0, 500.0)
+IMPROVING_AT_ONCE = 20
 
 
 class Linking:
@@ -37,6 +39,7 @@ class Linking:
         self._clock = scheduler.clock
         self._changed = changed
         self._probe_due_s = 0.0
+        self._wanted = LINKS_WANTED
         self._replaced: str | None = None
         self._dialing = scheduler.alarm("Dialing", self.dial)
         self._shedding = scheduler.alarm("Shedding a link", self._shed)
@@ -58,12 +61,14 @@ class Linking:
             self._probe_due_s = self._clock.now_s() + PROBE_EVERY_S + 4 * self._statuses.settling_s
             self._shedding.within(chance.source.uniform(*SHED_EVERY_S) + 4 * self._statuses.settling_s)
             if not self._improving.is_set:
-                self._improving.within(chance.source.uniform(*IMPROVE_EVERY_S))
+                self._improve_later()
 
     def link_down(self, link: Link) -> None:
         if link.channel.is_dialled or not is_guest(link.peer):
             node, now_s = did_of_peer(link.peer), self._clock.now_s()
             self.choosing.measured({node: link.flow})
+            if now_s - link.opened_s > PROBE_EVERY_S:
+                self._wanted = LINKS_KEPT  # it may only be asleep, and every new link costs two statuses
             self.dialing.link_ended(node, now_s, now_s - link.opened_s, is_metered=link.is_metered)
 
     def dial(self) -> None:
@@ -103,7 +108,7 @@ class Linking:
     def _short_by(self) -> int:
         """With no link at all, each silent node widens the search."""
         have = len(self._chart.place_of(self._me).links)
-        wanted = LINKS_WANTED + (0 if have else len(self.dialing.failures))
+        wanted = self._wanted + (0 if have else len(self.dialing.failures))
         return max(wanted - have - len(self.dialing.under_way), 0)
 
     def _worth_a_link(self, candidates: list[str]) -> list[str]:
@@ -158,9 +163,18 @@ class Linking:
         if node:
             self._links.drop(links[node])
             self._shedding.within(chance.source.uniform(*SHED_EVERY_S))
+        elif any(link.we_meter for link in links.values()):
+            self._shedding.within(IMPROVE_EVERY_S[0])  # a free way may open
+
+    def _improve_later(self) -> None:
+        """Every node hears of every change, so the larger the fleet, the longer each waits for its turn."""
+        turns = max(self._statuses.fleet_size / IMPROVING_AT_ONCE, 1)
+        self._improving.within(turns * chance.source.uniform(*IMPROVE_EVERY_S))
 
     def _improve(self) -> None:
-        self._improving.within(chance.source.uniform(*IMPROVE_EVERY_S))
+        self._improve_later()
+        self._wanted = LINKS_WANTED
+        self._changed()
         self._shed()
         dialled = [node for node, link in self._node_links().items() if link.channel.is_dialled]
         if worst := self.choosing.least_needed(dialled):

@@ -85,7 +85,8 @@ class Links:
 
     def close(self) -> None:
         self._is_closed = True
-        for link in self.by_peer.values():
+        for link in list(self.by_peer.values()):
+            link.flush()
             link.close()
 
     # What the transports report.

@@ -63,6 +63,7 @@ class Mesh:
         self._is_open = False
         self._terms_known: tuple[object, ...] = ()
         self._reviewing = scheduler.alarm("The mesh", self._review)
+        self._telling = scheduler.alarm("The mesh", self._tell_watchers)
 
         self.links = Links(self.me, scheduler, self)
         self.tree = Tree(scheduler, self.send, lambda peer: self.neighbours[peer].is_congested)
@@ -93,6 +94,7 @@ class Mesh:
 
     def close(self) -> None:
         self._is_open = False
+        self.statuses.say_goodbye()
         self.links.close()
         for transport in self.linking.transports:
             transport.close()
@@ -271,7 +273,7 @@ class Mesh:
         self.replication.grew(logs)
         if any(grown.stream == "fleet" for grown in logs):
             self._read_settings()
-            self.changed()
+            self._telling.within(0)
 
     def _read_settings(self) -> None:
         known = (self.membership, self._settings.revision)
@@ -280,6 +282,7 @@ class Mesh:
             only = self.setting(PEERS) if self.member.role == "node" else ()
             self.linking.named = {n.did for n in self.membership.nodes() if n.name in only} if only else None
             self.links.review()
+            self.changed()
 
     def _review(self) -> None:
         if not self._is_open:
@@ -287,6 +290,9 @@ class Mesh:
         self.replication.review()
         self.transfer.give_up_on_unreachable()
         self.linking.dial()
-        for watcher in list(self.watchers):
+        self._tell_watchers()
+
+    def _tell_watchers(self) -> None:
+        for watcher in list(self.watchers) if self._is_open else ():
             with self._scheduler.contained("Reacting to a change in the fleet"):
                 watcher()

@@ -98,6 +98,8 @@ class Statuses:
         self._rival_until_s = 0.0
         self._held_back: dict[Peer, set[Tag]] = defaultdict(set)
         self._announcing = scheduler.alarm("Announcing", self._announce)
+        self._correcting = scheduler.alarm("Announcing", self._correct)
+        self._announced = Place()
         self._releasing = scheduler.alarm("Sending statuses", self._release)
         self._telling = scheduler.alarm("Reacting to statuses", changed)
         self.set_membership(membership)
@@ -108,12 +110,16 @@ class Statuses:
         return self._clock.now_s() < self._rival_until_s
 
     @property
+    def fleet_size(self) -> int:
+        return len(self._nodes)
+
+    @property
     def settling_s(self) -> float:
         """Every status reaches every node, so in a large fleet, changes of links are gathered for longer."""
-        return len(self._nodes) // 50 / 4
+        return self.fleet_size // 10 / 10
 
     def publish(self, report: bytes, *, is_mains: bool = False, is_routine: bool = False) -> None:
-        is_routine = is_routine and is_mains == self._is_mains and not self._announcing.is_set
+        is_routine = is_routine and is_mains == self._is_mains and not self._is_misleading()
         self._report, self._is_mains = report, is_mains
         self._announce(is_routine)
 
@@ -132,14 +138,18 @@ class Statuses:
     def set_neighbours(self, neighbours: dict[Peer, Link]) -> None:
         new = [peer for peer, link in neighbours.items() if self._neighbours.get(peer) is not link]
         self._neighbours = neighbours
-        if self.chart.put(self._me, self._own_place()):
-            self._announcing.within(self.settling_s * chance.source.uniform(1, 2))
+        self.chart.put(self._me, self._own_place())
+        self._correct_soon()
         for peer in new:
             if peer in self.heard:  # it may have restarted, and must know which version to outdo
                 self._tell(peer, [self.heard[peer].signed])
             if is_guest(peer):
                 self._tell(peer, [heard.signed for heard in self.heard.values()])
         self.compare_with(peer for peer in new if not (is_guest(peer) or is_guest(self._me)))
+
+    def say_goodbye(self) -> None:
+        """One status with no links spares each neighbour a status of its own, now and on our return."""
+        self._announce(is_leaving=True)
 
     def compare_with(self, peers: Iterable[Peer]) -> None:
         for peer in peers:
@@ -211,7 +221,12 @@ class Statuses:
     def _keep(self, node: str, heard: Heard, shapes: bool) -> None:
         self.heard[node] = heard
         self._digest.set(heard.signed.author, heard.rank)
+        links_before = self.chart.place_of(node).links
         self._draw(node, heard.status)
+        if not set(links_before).issubset(self.chart.place_of(node).links):
+            self._tree.may_have_parted()
+        if node in self._announced.links:
+            self._correct_soon()
         self._telling.within(self.settling_s)
         if shapes:
             self._tree.first_copy(heard.signed.author, heard.rank)
@@ -229,10 +244,27 @@ class Statuses:
         thin = (peer for peer in links if self._neighbours[peer].carries != Carries.ALL)
         return Place(tuple(links), tuple(thin), self._is_mains)
 
-    def _announce(self, is_routine: bool = False) -> None:
+    def _is_misleading(self) -> bool:
+        """A link that its other end denies misleads nobody."""
+        said, now, place_of = self._announced, self.chart.place_of(self._me), self.chart.place_of
+        gone = (node for node in said.links if node not in now.links)
+        return any(self._me in place_of(node).links for node in gone) or any(
+            node not in said.links or (node in now.thin) != (node in said.thin) for node in now.links
+        )
+
+    def _correct_soon(self) -> None:
+        if not self._correcting.is_set and self._is_misleading():
+            self._correcting.within(self.settling_s * chance.source.uniform(1, 2))
+
+    def _correct(self) -> None:
+        if self._is_misleading() and not self.has_rival:
+            self._announce()
+
+    def _announce(self, is_routine: bool = False, is_leaving: bool = False) -> None:
         self._announcing.cancel()
         if self._report is not None:
-            self.chart.put(self._me, place := self._own_place())
+            self.chart.put(self._me, self._own_place())
+            self._announced = place = Place() if is_leaving else self.chart.place_of(self._me)
             self._version += 1
             links, thin = tuple(map(tag_of, place.links)), tuple(map(tag_of, place.thin))
             status = Status(self._version, self.boot, links, thin, self._is_mains, is_routine, self._report)
@@ -258,7 +290,7 @@ class Statuses:
                 if peer not in later:
                     pushes[peer].append(signed)
         for peer, statuses in pushes.items():
-            self._tell(peer, statuses, shapes, self.settling_s / 20)
+            self._tell(peer, statuses, shapes, self.settling_s / 10)
 
     def _release(self) -> None:
         held_back, self._held_back = self._held_back, defaultdict(set)

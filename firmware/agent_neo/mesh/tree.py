@@ -17,7 +17,8 @@ from agent_neo.runtime.limits import LOGS_MAX
 from agent_neo.runtime.scheduler import Scheduler
 
 PUSH_PATIENCE_S = 0.25
-NOTICE_AFTER_S = 3.0
+NOTICE_AFTER_S = 8.0  # so that they take the place of pings
+HURRIED_NOTICE_AFTER_S = 1.0
 GRAFT_AFTER_S = (2.0, 4.0)  # at random, so that the first graft spares the others theirs
 ASK_ANOTHER_AFTER_S = 10.0
 LEAD_S = 5.0
@@ -98,6 +99,10 @@ class Tree:
                 unnoticed[tag] = version
                 self._noticing.within(NOTICE_AFTER_S)
         return pushed
+
+    def may_have_parted(self) -> None:
+        """A link has gone somewhere. If it was the tree's, notices are what will mend that."""
+        self._noticing.within(HURRIED_NOTICE_AFTER_S)
 
     def first_copy(self, tag: Tag, version: int) -> None:
         """Of news that set out from one node alone. Only such news shows which links are needless.

@@ -42,6 +42,7 @@ def board_of(name: str, folder: Path) -> tuple[Board, list[str]]:
     try:
         return load_board(name, folder / BOARD_FILE), []
     except BadInput as error:
+        log.error("%s", error)
         # A node that stayed down over a typing mistake could not even say so.
         return load_board(name), [str(error)]
 
@@ -77,6 +78,10 @@ class Metabolism:
 
     def affords(self, priority: Priority) -> bool:
         return priority == Priority.SURVIVAL or self.budget.state == "active"
+
+    def disk_shortage(self, needed_bytes: int) -> str | None:
+        self.sense()
+        return self.budget.disk_shortage(needed_bytes)
 
     def sense(self) -> None:
         setting, now_s = self._services.mesh.setting, self._services.clock.now_s()

@@ -32,6 +32,7 @@ class Chore:
     run: Callable[[], Awaitable[None] | None]
     priority: Priority = Priority.SURVIVAL
     deadline_s: float | None = None
+    mends: bool = False  # a run that succeeds shows that its earlier fault is over
 
 
 class Scheduler:
@@ -90,6 +91,8 @@ class Scheduler:
             with self.contained(chore.name):
                 if self.affords(chore.priority) and (work := chore.run()) is not None:
                     await _finish(work, chore.deadline_s)
+                if chore.name in self._faults and chore.mends:
+                    del self._faults[chore.name]
 
     async def close(self) -> None:
         self.is_closed = True

@@ -15,7 +15,7 @@ from agent_neo.ledger.storage.ring import Commit, Ring
 from agent_neo.ledger.storage.segment import Run
 from agent_neo.runtime.errors import Damaged
 from agent_neo.runtime.guarded import PAGE_BYTES, read_pages
-from agent_neo.runtime.limits import RUNS_CACHED_MAX
+from agent_neo.runtime.limits import PUSH_BYTES_MAX, RUNS_CACHED_MAX
 from agent_neo.runtime.recent import Recent
 
 CACHE_FOLDER = "cache"
@@ -144,6 +144,8 @@ class Store:
 
     def add(self, commit: Commit) -> None:
         if commit.start == self.tail:  # else a reload has seen it already
+            if commit.size_bytes <= PUSH_BYTES_MAX:
+                self._commit = commit  # it is about to be read back, for peers
             for log in self._index(commit):
                 self.logs[log] = self.held(log) | self._ring_logs[log]
                 self._note_change(log)
