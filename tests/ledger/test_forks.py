@@ -101,7 +101,7 @@ def test_another_owner_cannot_clear_a_fork_and_a_new_side_needs_clearing_again(n
 
 def test_author_goes_on_in_a_new_epoch_once_it_knows_of_its_fork(network, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("secrets.token_hex", lambda _: JOURNAL.epoch)
+        patch.setattr("agent_neo.runtime.chance.token_hex", lambda _: JOURNAL.epoch)
         replica = network.add("ridge")
         with replica.ledger.transaction() as transaction:
             assert transaction.append(key("ridge"), Count(1)).log == JOURNAL

@@ -13,7 +13,8 @@ from agent_neo.mesh.transports.tls import connect_tls
 from tests.mesh.network import did, key
 
 LOOPBACK = "127.0.0.1"
-UP, DOWN = topics.up(did("host"), "1f"), topics.down(did("host"), "1f")
+CLIENT = "guest"
+UP, DOWN = topics.up(CLIENT), topics.down(CLIENT)
 
 
 async def until(condition):
@@ -30,9 +31,9 @@ def credentials(folder, role):
 
 
 class End:
-    def __init__(self, connection):
+    def __init__(self, connection, client):
         self.messages, self.closings, self.fails_on = [], 0, None
-        self.mqtt = MqttConnection(connection, self._on_message, self._on_closed)
+        self.mqtt = MqttConnection(connection, self._on_message, self._on_closed, client)
 
     def _on_message(self, topic, payload):
         if payload == self.fails_on:
@@ -82,9 +83,11 @@ async def connected(folder, broker_kind):
     async def join(who, where, subscription, will=None):
         while True:
             with suppress(ConnectionRefusedError):
-                end = End(await connect_tls(who.tls(server=False), where, did("node")))
+                end = End(
+                    await connect_tls(who.tls(server=False), where, did("node")), CLIENT if will else ""
+                )
                 stack.callback(end.mqtt.close)
-                await end.mqtt.start(subscription, will)
+                await end.mqtt.start(subscription, will=will)
                 return end
             await asyncio.sleep(0.01)
 

@@ -1,21 +1,30 @@
-"""Real routers joined by links in memory. Each link keeps its order; the seed decides between links."""
+"""Real members on the simulator's radio and clock. Each node is named by one letter."""
 
-import hashlib
+import asyncio
+import functools
 import random
-from collections import defaultdict, deque
-from functools import cache
+import tempfile
+from collections import defaultdict
 from itertools import combinations
+from pathlib import Path
 
 from hypothesis import strategies as st
 
-from agent_neo.identity.keys import Key
-from agent_neo.ledger.membership import Enrolled, Membership, Revoked
-from agent_neo.ledger.record import LogId, Ref
-from agent_neo.mesh.router import Router
-from agent_neo.mesh.signal import Message
+from agent_neo.ledger.membership import Revoked
+from agent_neo.mesh.signal import Message, Near, Packet, did_of_peer
+from agent_neo.metabolism.readings import Reading
+from agent_neo.proposals.queue import Proposed
 from agent_neo.runtime.codec import decode
+from agent_neo.runtime.errors import Invalid
+from neoctl.sim import radio
+from neoctl.sim.loop import run_virtually
+from neoctl.sim.members import FOUNDER, Member, enrolments, key_of
 
-PACKETS_MAX = 20_000
+key = key_of
+
+
+def did(name):
+    return key(name).did
 
 
 class Note(Message, frozen=True):
@@ -24,101 +33,149 @@ class Note(Message, frozen=True):
     text: str
 
 
-@cache
-def key(name):
-    return Key(hashlib.sha256(name.encode()).digest())
+def virtually(test):
+    """Runs an async test on a virtual clock. No part of any member may have failed by its end."""
 
+    @functools.wraps(test)
+    def run(*arguments, **options):
+        async def main():
+            try:
+                await test(*arguments, **options)
+            finally:
+                while Network.made:
+                    await Network.made.pop().close()
 
-def did(name):
-    return key(name).did
+        run_virtually(0, main())
 
-
-def membership(nodes, others_nodes=(), revoked=()):
-    """The founder owns `nodes` and the host; a second owner has `others_nodes`."""
-    members = [("founder", "host", "host"), ("founder", "owner", "other")]
-    members += [("founder", "node", name) for name in nodes]
-    members += [("other", "node", name) for name in others_nodes]
-    changes = [(owner, Enrolled.of(key(name), role, name, did(owner))) for owner, role, name in members]
-    changes += [("founder", Revoked(did(name), ())) for name in revoked]
-    by_ref = {Ref(LogId(did(by), "fleet", "0" * 16), seq): body for seq, (by, body) in enumerate(changes, 1)}
-    return Membership(did("founder"), by_ref, lambda head: True)
+    return run
 
 
 class Network:
-    def __init__(self, nodes, links=(), others_nodes=(), seed=0):
-        self.membership = membership(nodes, others_nodes)
-        self.routers = {}
-        self.heard = defaultdict(list)
-        self.carried = []  # the receiver and the bytes of every packet
-        self._random = random.Random(seed)
-        self._names = {}
-        self._links = {}
-        for name in [*nodes, *others_nodes]:
-            self.boot(name).publish(name.encode())
-        for link in links:
-            self.link(*link)
-        self.settle()
+    made = []  # noqa: RUF012
+
+    def __init__(self, links, others="", mains="", features=lambda name, services: (), **path):
+        """The founder owns the host, and all nodes but `others`."""
+        names = sorted({name for link in links for name in link})
+        roles = {"host": ("host", FOUNDER), "other": ("owner", FOUNDER)}
+        roles |= {name: ("node", "other" if name in set(others) else FOUNDER) for name in names}
+        self._folder = tempfile.TemporaryDirectory()
+        self._features = features
+        self.radio = radio.Radio(random.Random(0))
+        self.names = {did(name): name for name in roles}
+        self.notes = defaultdict(list)  # by receiver: the sender and the text
+        self.packets = []  # the sender, the receiver, the kind and the bytes of each
+        self.members = {}
+        for name in [*names, "host"]:
+            role, briefing = roles[name][0], enrolments(roles)
+            member = Member(name, role, Path(self._folder.name), self.radio, briefing, name in set(mains))
+            member.features = functools.partial(self._watch, name)
+            self.members[name] = member
+        self.nodes = names
+        for one, other in links:
+            self.connect(one, other, **path)
+        self.made.append(self)
+
+    @classmethod
+    async def running(cls, *arguments, **options):
+        network = cls(*arguments, **options)
+        for name in network.nodes:
+            network.members[name].start()
+        await asyncio.sleep(30)
+        network.packets.clear()
+        return network
 
     def __getitem__(self, name):
-        return self.routers[name]
+        return self.members[name].services.mesh
 
-    def boot(self, name):
-        """Starts `name` afresh, with no links. "host/1f" is a session of the host."""
-        for ends in [ends for ends in self._links if ends[0] == name]:
-            self.cut(*ends)
-        member, _, session = name.partition("/")
+    def connect(self, one, other, **path):
+        self.radio.connect(did(one), did(other), radio.Path(**path))
 
-        def transmit(peer, data):
-            self._links[name, self._names[peer]].append(data)
+    async def visit(self, *doors):
+        """Starts the host, in range of `doors` alone."""
+        for door in doors:
+            self.radio.paths[did("host")][did(door)] = radio.Path()
+        self.members["host"].start()
+        await asyncio.sleep(2)
+        return self.members["host"].services
 
-        def deliver(sender, signal):
-            self.heard[name].append((self._names[sender], decode(signal.body, Note).text))
+    def wall(self, *pairs):
+        """Returns what removes it."""
+        parted = [{did(one), did(other)} for one, other in pairs]
+        self.radio.walls.append(wall := lambda one, other: {one, other} in parted)
+        return lambda: self.radio.walls.remove(wall)
 
-        router = Router(key(member), session, self.membership, transmit, deliver, lambda: None)
-        self.routers[name], self._names[router.me] = router, name
-        return router
-
-    def link(self, one, other):
-        self._links[one, other], self._links[other, one] = deque(), deque()
-        self[one].link_up(self[other].me)
-        self[other].link_up(self[one].me)
-
-    def cut(self, one, other):
-        del self._links[one, other], self._links[other, one]
-        self[one].link_down(self[other].me)
-        self[other].link_down(self[one].me)
-
-    def step(self):
-        """Carries one packet, if any is waiting."""
-        busy = [ends for ends, waiting in self._links.items() if waiting]
-        if busy:
-            sender, receiver = ends = self._random.choice(busy)
-            self.carried.append((receiver, data := self._links[ends].popleft()))
-            self[receiver].receive(self[sender].me, data)
-        return bool(busy)
-
-    def settle(self):
-        """How many packets it took to fall quiet."""
-        for packets in range(PACKETS_MAX):
-            if not self.step():
-                return packets
-        raise AssertionError("the network never falls quiet")
-
-    def send(self, sender, to, text="hello"):
-        self[sender].send(self[to].me, Note(text))
-        return self.settle()
-
-    def reports_at(self, name):
-        return {self._names[node]: heard.status.report for node, heard in self[name].statuses.items()}
+    def links_of(self, name):
+        return "".join(sorted(self.names[peer] for peer in self[name].neighbours if peer in self.names))
 
     def reachable_from(self, name):
-        return {self._names[node] for node in self[name].reachable}
+        return "".join(sorted(map(self.names.get, self[name].reachable)))
+
+    def write(self, name, *bodies, **options):
+        return self.members[name].services.writer.append(*bodies or [Proposed("news")], **options)
+
+    def record_readings(self, name, count):
+        return self.write(name, *(Reading("temperature", 20 + number % 7 / 4) for number in range(count)))
+
+    async def configure(self, door, node, setting, text):
+        """By a host that visits `door`, and leaves."""
+        host = await self.visit(door)
+        await host.writer.append(host.settings.change(setting, host.mesh.membership.members[did(node)], text))
+        await asyncio.sleep(2)
+        await self.members["host"].stop()
+        del self.radio.paths[did("host")]
+
+    def revoke(self, at, name):
+        return self.write(at, Revoked(did(name), ()), key=key(FOUNDER))
+
+    def holders(self, ref):
+        up = (name for name in self.nodes if self.members[name].is_up)
+        return "".join(n for n in up if ref.seq in self.members[n].services.ledger.store.held(ref.log).spans)
+
+    def count(self, kind):
+        return sum(packet[2] == kind for packet in self.packets)
+
+    async def bytes_during(self, seconds):
+        before = self.radio.sent_bytes
+        await asyncio.sleep(seconds)
+        return self.radio.sent_bytes - before
+
+    async def close(self):
+        up = [member for member in self.members.values() if member.is_up]
+        faults = [fault for member in up for fault in member.services.scheduler.faults]
+        for member in up:
+            await member.lose_power()
+        self._folder.cleanup()
+        assert faults == []
+
+    def _watch(self, name, services):
+        receive = services.mesh.receive
+
+        def watched(peer, data):
+            try:
+                packet = decode(data, Packet)
+                kind = packet.kind if isinstance(packet, Near) else "relayed"
+            except Invalid:
+                kind = "malformed"
+            self.packets.append((self.names.get(did_of_peer(peer)), name, kind, data))
+            receive(peer, data)
+
+        def noted(sender, note):
+            self.notes[name].append((self.names[did_of_peer(sender)], note.text))
+
+        services.mesh.receive = watched
+        services.mesh.on(Note, noted, from_other_owners=True)
+        return self._features(name, services)
 
 
 @st.composite
 def graphs(draw):
-    """The nodes and links of a connected graph: a random tree and a few links more."""
-    nodes = "abcdefgh"[: draw(st.integers(2, 8))]
+    """The links of a connected graph: a random tree and a few links more."""
+    nodes = "abcdefg"[: draw(st.integers(2, 7))]
     tree = {(draw(st.sampled_from(nodes[:place])), node) for place, node in enumerate(nodes) if place}
-    more = draw(st.sets(st.sampled_from(list(combinations(nodes, 2))), max_size=4))
-    return nodes, draw(st.permutations(sorted(tree | more)))
+    return sorted(tree | draw(st.sets(st.sampled_from(list(combinations(nodes, 2))), max_size=4)))
+
+
+def grid(width, height):
+    names = [["abcdefghijklmnop"[y * width + x] for x in range(width)] for y in range(height)]
+    across = [(row[x], row[x + 1]) for row in names for x in range(width - 1)]
+    return across + [(names[y][x], names[y + 1][x]) for y in range(height - 1) for x in range(width)]

@@ -2,21 +2,24 @@
 
 import tempfile
 from collections import deque
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
 
 from agent_neo.ledger.kinds import Body
 from agent_neo.ledger.ledger import Ledger
 from agent_neo.ledger.record import LogId, Record, empty_head, sign_batch
-from agent_neo.ledger.transaction import Diverged
-from agent_neo.mesh.catchup import Batches, CatchUp, Heads, Pull
+from agent_neo.mesh.catchup import CatchUp
+from agent_neo.mesh.extents import Runs, unpack_runs
+from agent_neo.mesh.metering import Carries
+from agent_neo.mesh.offering import Offering
 from agent_neo.runtime.clock import SystemClock
 from agent_neo.runtime.codec import decode, encode
 from agent_neo.runtime.errors import Invalid
 from tests.ledger.history import History, deliver, did, key
 
 JOURNAL = LogId(did("ridge"), "journal", "0" * 16)
+NO_TIMERS = mock.Mock(clock=SystemClock())
 
 
 class Count(Body, frozen=True):
@@ -54,10 +57,9 @@ class Replica:
         self.ledger.attach(self.counts)
         deliver(self.ledger, network.history.batches)
 
-        def send(to, message):
-            network.queue.append((name, to, decode(encode(message), type(message))))
-
-        self.catch_up = CatchUp(self.ledger, SystemClock(), send, lambda peer, log: True, lambda log: True)
+        self.takes_journals, self._queue = True, network.queue
+        self.offering = Offering(self.ledger, lambda peer, log: True)
+        self.catch_up = CatchUp(self.ledger, self.offering, NO_TIMERS, self)
         self._revision = self.ledger.revision
         self.ledger.listeners.append(self._changed)
 
@@ -83,27 +85,47 @@ class Replica:
         )
 
     def hear(self, sender, message):
-        if isinstance(message, Heads):
-            return self.catch_up.on_heads(sender, message)
-        if isinstance(message, Pull):
-            return self.catch_up.on_pull(sender, message)
-        differing = None
-        with self.ledger.transaction() as transaction, suppress(Invalid):
-            try:
-                for batch, has_earlier in self.catch_up.to_store(sender, message):
-                    transaction.receive(batch, sender_has_earlier=has_earlier)
-            except Diverged as diverged:
-                differing = diverged.ref
-        while any(self.ledger.standing.forks.strays()):
-            with self.ledger.transaction() as transaction:
-                transaction.move_strays()
-        return self.catch_up.pull_ended(sender, message, differing)
+        getattr(self.catch_up, f"on_{type(message).__name__.lower()}")(sender, message)
 
     def _changed(self, logs):
+        self.offering.review(self.ledger.store.logs)
         if self._revision != self.ledger.revision:
             self._revision = self.ledger.revision
             self.catch_up.compare_again()
-        self.catch_up.grew(logs)
+        for peer in self.catch_up.partners:
+            self.catch_up.tell(peer, logs)
+
+    # What catching up asks of the mesh.
+
+    def send(self, to, message, lane=None):
+        self._queue.append((self.name, to, decode(encode(message), type(message))))
+
+    def store(self, peer, batches, done):
+        refusal = None
+        with self.ledger.transaction() as transaction:
+            try:
+                for batch, has_earlier in batches:
+                    transaction.receive(batch, sender_has_earlier=has_earlier)
+            except Invalid as error:
+                refusal = error
+        while any(self.ledger.standing.forks.strays()):
+            with self.ledger.transaction() as transaction:
+                transaction.move_strays()
+        done(refusal)
+
+    def blame(self, peer, error):
+        raise AssertionError(f"{peer} is sound, but was blamed for: {error}")
+
+    def carries(self, peer):
+        return Carries.ALL
+
+    def takes(self, log):
+        return True
+
+    def changed(self):
+        pass
+
+    compare_every_s = bulk_heard_from = staticmethod(len)
 
 
 class Network(ExitStack):
@@ -125,12 +147,9 @@ class Network(ExitStack):
     def settle(self):
         for _ in range(5000):
             if not self.queue:
-                for replica in self.replicas.values():
-                    replica.catch_up.tick()
-                if not self.queue:
-                    return
+                return
             sender, to, message = self.queue.popleft()
-            if isinstance(message, Batches):
-                self.records_sent += sum(len(batch.records) for batch in message.batches)
+            if isinstance(message, Runs):
+                self.records_sent += sum(len(batch.records) for batch in unpack_runs(message.runs))
             self.replicas[to].hear(sender, message)
         raise AssertionError("the replicas never fell quiet")

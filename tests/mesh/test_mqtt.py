@@ -4,7 +4,7 @@ import pytest
 
 from agent_neo.mesh.transports.embedded import EmbeddedBroker
 from agent_neo.mesh.transports.mosquitto import Mosquitto
-from agent_neo.runtime.limits import LINK_BACKLOG_BYTES_MAX, MIB
+from agent_neo.runtime.limits import FRAME_BYTES, LINK_BACKLOG_BYTES_MAX, MIB
 from tests import needs
 from tests.mesh.loopback import DOWN, UP, connected, until
 
@@ -30,7 +30,7 @@ async def send_burst(home, relay):
     relay.release_as_one_record()
 
 
-def test_burst_in_one_tls_record_is_all_handled_with_no_further_traffic(run):
+def test_m2_burst_in_one_tls_record_is_all_handled_with_no_further_traffic(run):
     async def scenario(home, relay, guest):
         await send_burst(home, relay)
         await until(lambda: guest.messages)
@@ -67,10 +67,10 @@ def test_no_message_is_lost_while_subscriptions_change(run, caplog):
 
 def test_messages_larger_than_the_sockets_buffers_arrive_whole_and_in_order(run):
     async def scenario(home, relay, guest):
-        payloads = [bytes([number]) * 2 * MIB for number in range(3)]
+        payloads = [bytes([number]) * FRAME_BYTES for number in range(40)]
         for payload in payloads:
             guest.mqtt.publish(UP, payload)
-        await until(lambda: len(home.messages) == 3)
+        await until(lambda: len(home.messages) == 40)
         assert [payload for _, payload in home.messages] == payloads
 
     run(scenario)
@@ -84,7 +84,6 @@ def test_dropped_connection_is_reported_once_and_its_will_is_sent(run, unsent_mi
         relay.cut()
         await until(lambda: guest.closings and home.messages)
         guest.mqtt.publish(UP, b"too late")
-        guest.mqtt.keep_alive()
         guest.mqtt.close()
         await asyncio.sleep(0.02)
         assert (guest.closings, guest.mqtt.is_open) == (1, False)

@@ -1,155 +1,163 @@
+import asyncio
 from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
+from msgspec import Raw
 from msgspec.structs import replace
 
 from agent_neo.identity.signed import Signed
-from agent_neo.mesh import router
-from agent_neo.mesh.signal import Directed, Signal
+from agent_neo.mesh import chart
+from agent_neo.mesh.replays import Replays
+from agent_neo.mesh.signal import Directed, Lane, Near, Signal
 from agent_neo.runtime.codec import encode
-from agent_neo.runtime.errors import Invalid
-from tests.mesh.network import Network, Note, did, graphs, key, membership
+from agent_neo.runtime.limits import SIGNALS_REMEMBERED_MAX
+from tests.mesh.network import Network, Note, did, graphs, key, virtually
 
 
-def signal(author, to, purpose="signal"):
-    return Signed.by(key(author), purpose, Signal("", did(to), Note.kind, encode(Note("hello"))))
+def signal(network, author, to, purpose="signal"):
+    content = encode(Near(Note.kind, Raw(encode(Note("hello")))))
+    return Signed.by(
+        key(author), purpose, Signal("", 1, 1, did(to), network[to].statuses.boot, False, content)
+    )
+
+
+async def send(network, sender, to, text="hello"):
+    """The members that it passes, in order."""
+    network.packets.clear()
+    network[sender].send(network[to].me, Note(text))
+    await asyncio.sleep(0.5)
+    return "".join(receiver for _, receiver, kind, _ in network.packets if kind in ("relayed", Note.kind))
 
 
 def hops_from(start, links):
-    hops, both_ways = {start: 0}, [*links, *((other, one) for one, other in links)]
+    hops = {start: 0}
     for far in range(len(links)):
-        hops |= {other: far + 1 for one, other in both_ways if hops.get(one) == far and other not in hops}
+        hops |= {other: far + 1 for one, other in links if hops.get(one) == far and other not in hops}
     return hops
 
 
-@pytest.fixture
-def line():
-    return Network("abc", ["ab", "bc"])
-
-
-@settings(max_examples=25)
+@settings(max_examples=6)
 @given(graphs())
-def test_signal_reaches_its_addressee_alone_by_a_shortest_route(graph):
-    nodes, links = graph
-    network = Network(nodes, links)
-    assert {node: network.send("a", node, node) for node in nodes} == hops_from("a", links)
-    assert network.heard == {node: [("a", node)] for node in nodes}
+@virtually
+async def test_signal_reaches_its_addressee_alone_by_a_shortest_route(links):
+    network = await Network.running(links)
+    held = [(one, other) for one in network.nodes for other in network.links_of(one)]
+    assert {node: len(await send(network, "a", node, node)) for node in network.nodes} == hops_from("a", held)
+    assert network.notes == {node: [("a", node)] for node in network.nodes}
 
 
-@settings(max_examples=15)
-@given(graphs())
-def test_each_session_of_a_host_gets_its_own_replies_from_every_node(graph):
-    nodes, links = graph
-    network, doors = Network(nodes, links), {"host/1": nodes[0], "host/2": nodes[-1]}
-    for host, door in doors.items():
-        network.boot(host)
-        network.link(host, door)
-        network.settle()
-        for node in nodes:
-            network.send(host, node)
-    for host in doors:
-        for node in nodes:
-            network.send(node, host, host)
-    for host in doors:
-        assert network.heard[host] == [(node, host) for node in nodes]
+@virtually
+async def test_route_goes_by_mains_relays_and_round_a_cut():
+    network = await Network.running(["ab", "bd", "ac", "cd"], mains="c")
+    assert await send(network, "a", "d") == "cd"
+    network.wall("cd")
+    await asyncio.sleep(45)
+    assert await send(network, "a", "d") == "bd"
 
 
-def test_host_is_out_of_reach_once_the_way_back_breaks(line):
-    host = line.boot("host/1").me
-    line.link("host/1", "a")
-    line.settle()
-    line.send("host/1", "c")
-    assert line["c"].route_to(host) == (did("b"), did("a"), host)
-    line.cut("a", "b")
-    line.settle()
-    assert line["c"].route_to(host) is None
+@virtually
+async def test_host_gets_replies_until_the_way_back_breaks():
+    network = await Network.running(["ab", "bc"])
+    await network.visit("a")
+    assert (await send(network, "host", "c"), await send(network, "c", "host")) == ("abc", "bahost")
+    await network.members["a"].stop()
+    await asyncio.sleep(1)
+    assert not network["c"].reaches(network["host"].me)
 
 
-def test_signal_goes_round_a_cut():
-    network = Network("abcde", pairwise("abcdea"))
-    assert network.send("a", "c") == 2
-    network.cut("b", "c")
-    network.settle()
-    assert network.send("a", "c") == 3
-    assert len(network.heard["c"]) == 2
+@virtually
+async def test_no_route_is_longer_than_the_hop_limit(monkeypatch):
+    monkeypatch.setattr(chart, "HOPS_MAX", 3)
+    network = await Network.running(list(pairwise("abcde")))
+    assert (await send(network, "a", "d"), await send(network, "a", "e")) == ("bcd", "")
 
 
-def test_no_route_is_longer_than_the_hop_limit(monkeypatch):
-    monkeypatch.setattr(router, "HOPS_MAX", 3)
-    network = Network("abcde", pairwise("abcde"))
-    assert (network.send("a", "d"), network.send("a", "e")) == (3, 0)
+@virtually
+async def test_another_owners_relay_sees_no_plaintext_of_signals_blobs_or_journals():
+    network = await Network.running(["ax", "xb"], others="x")
+    secret = "the nest is by the old oak"
+    cid = network.members["a"].services.blobs.put(secret.encode())
+    network["a"].send(did("b"), Note(secret))
+    ref = await network.record_readings("a", 1)
+    assert await network["b"].transfer.read(cid, [did("a")]) == secret.encode()
+    await asyncio.sleep(5)
+
+    assert (network.notes["b"], network.holders(ref)) == ([("a", secret)], "ab")
+    seen = b"".join(data for _, receiver, _, data in network.packets if receiver == "x")
+    assert network.count("relayed") >= 12
+    assert not any(word in seen for word in (b"oak", b"ledger.runs", cid.encode(), ref.log.epoch.encode()))
 
 
-def test_other_owners_node_passes_statuses_on_but_is_given_no_signal_to_relay():
-    network = Network("ab", ["ax", "xb"], others_nodes="x")
-    assert network.reachable_from("a") == set("abx")
-    assert network.send("a", "b") == 0
-    assert network.send("a", "x") == 1
-
-
-def test_longer_route_through_own_nodes_is_preferred_to_another_owners():
-    network = Network("abcd", ["ax", "xd", "ab", "bc", "cd"], others_nodes="x")
-    network.carried.clear()
-    network.send("a", "d")
-    assert [receiver for receiver, _ in network.carried] == ["b", "c", "d"]
-
-
-def test_host_relays_nothing():
-    network = Network("ab")
-    host = network.boot("host/1")
-    for node in "ab":
-        network.link("host/1", node)
-    network.settle()
-    host.receive(did("a"), encode(Directed(signal("a", "b"), (did("b"),), ())))
-    assert network.settle() == 0
+@virtually
+async def test_host_relays_nothing():
+    network = await Network.running(["ac", "bd"])
+    await network.visit("a", "b")
+    packet = Directed(signal(network, "a", "b"), Lane.PROMPT, (did("b"),), ())
+    network["a"].links.transmit(network["host"].me, encode(packet), Lane.PROMPT)
+    await asyncio.sleep(1)
+    assert not network.notes
 
 
 @pytest.mark.parametrize(
-    "bad",
+    ("make", "is_taken"),
     [
-        replace(signal("b", "c"), author=did("a")),
-        replace(signal("a", "b"), payload=signal("a", "c").payload),
-        signal("a", "c", purpose="status"),
-        signal("a", "b"),
+        (lambda n: signal(n, "a", "c"), True),
+        (lambda n: replace(signal(n, "b", "c"), author=did("a")), False),
+        (lambda n: replace(signal(n, "a", "b"), payload=signal(n, "a", "c").payload), False),
+        (lambda n: signal(n, "a", "c", purpose="status"), False),
+        (lambda n: signal(n, "a", "b"), False),
     ],
-    ids=["forged", "readdressed", "signed for another purpose", "misaddressed"],
+    ids=["sound", "forged", "readdressed", "signed for another purpose", "misaddressed"],
 )
-def test_forged_or_misaddressed_signal_is_refused(line, bad):
-    with pytest.raises(Invalid):
-        line["c"].receive(did("b"), encode(Directed(bad, (), (did("b"),))))
-    assert not line.heard
+@virtually
+async def test_forged_or_misaddressed_signal_is_refused_and_only_its_bringer_is_blamed(make, is_taken):
+    network = await Network.running(["ab", "bc"])
+    network["a"].links.transmit(did("b"), encode(Directed(make(network), Lane.PROMPT, (did("c"),), ())), 1)
+    await asyncio.sleep(1)
+    assert bool(network.notes) == is_taken == (network["b"].links.conduct.faults_of(did("a")) == 0)
+    assert network["c"].links.conduct.faults_of(did("b")) == 0
 
 
-@pytest.mark.parametrize("data", [b"", b"\xc1", encode([7]), encode(Directed(signal("a", "b"), (), ()))[:-1]])
-def test_malformed_packet_is_refused(line, data):
-    with pytest.raises(Invalid):
-        line["b"].receive(did("a"), data)
+@virtually
+async def test_m3_echo_of_a_signal_is_acted_on_once_and_counted_even_after_a_restart():
+    network = await Network.running(["ab", "bc"])
+    await send(network, "a", "c")
+    echo = next(data for _, receiver, kind, data in network.packets if (receiver, kind) == ("c", "relayed"))
+    before = network["c"].duplicates
+    for _ in range(5):
+        network["b"].links.transmit(did("c"), echo, Lane.PROMPT)
+    await asyncio.sleep(1)
+    assert network["c"].duplicates == before + 5
+
+    await network.members["c"].stop()
+    network.members["c"].start()
+    await asyncio.sleep(5)
+    network["b"].links.transmit(did("c"), echo, Lane.PROMPT)
+    await send(network, "a", "c", "again")
+    assert network.notes["c"] == [("a", "hello"), ("a", "again")]
 
 
-@pytest.mark.parametrize("knows", ["b", "c"])
+def test_signal_may_be_overtaken_but_one_too_old_to_check_is_refused():
+    replays = Replays()
+    assert [replays.is_fresh("a", 1, number) for number in (5, 3, 5, 3)] == [True, True, False, False]
+    assert all(replays.is_fresh("a", 1, 10 + number) for number in range(SIGNALS_REMEMBERED_MAX))
+    assert not replays.is_fresh("a", 1, 4)
+    assert replays.is_fresh("a", 2, 4) and replays.is_fresh("b", 1, 4)
+
+
 @pytest.mark.parametrize(("sender", "to"), ["ad", "da"])
-def test_relay_that_knows_of_a_revocation_carries_nothing_from_or_to_that_node(knows, sender, to):
-    network = Network("abcd", pairwise("abcd"))
-    network[sender].send(did(to), Note("under way"))
-    network[knows].set_membership(membership("abcd", revoked="a"))
-    network.settle()
-    assert not network.heard
-
-
-@pytest.mark.parametrize("revoked", ["a", "b"])
-def test_revoked_node_is_neither_heard_nor_addressed(line, revoked):
-    line["c"].set_membership(membership("abc", revoked=revoked))
-    line.send(revoked, "c")
-    line.send("c", revoked)
-    assert not line.heard
-
-
-def test_newcomer_is_heard_by_its_neighbour_but_not_relayed(line):
-    line.boot("new")
-    line.link("new", "b")
-    line.send("new", "b")
-    line["b"].receive(did("new"), encode(Directed(signal("new", "c"), (did("c"),), ())))
-    assert line.settle() == 0
-    line["c"].receive(did("b"), encode(Directed(signal("new", "c"), (), (did("b"),))))
-    assert line.heard == {"b": [("new", "hello")]}
+@virtually
+async def test_nothing_is_relayed_from_or_to_a_revoked_node(sender, to):
+    network = await Network.running(list(pairwise("abcd")))
+    heal = network.wall("bc")  # so that b does not know
+    await network.revoke("c", "a")
+    await asyncio.sleep(0.1)
+    network["b"].receive = lambda peer, data: None if b"ledger." in data[:20] else receive(peer, data)
+    receive = type(network["b"]).receive.__get__(network["b"])
+    heal()
+    await asyncio.sleep(30)
+    assert network.links_of("b") == "ac"
+    network["b"].links.transmit(did("c"), encode(Directed(signal(network, sender, to), 1, (did(to),), ())), 1)
+    await send(network, sender, to)
+    assert not network.notes

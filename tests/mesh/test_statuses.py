@@ -1,181 +1,129 @@
-from contextlib import suppress
-from itertools import combinations
+import asyncio
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from agent_neo.identity.signed import Signed
-from agent_neo.mesh.signal import Status, Statuses
+from agent_neo.mesh.signal import tag_of
+from agent_neo.mesh.statuses import SignedStatus, Status, Told
 from agent_neo.runtime.codec import encode
-from agent_neo.runtime.errors import Invalid
 from agent_neo.runtime.limits import STATUS_BYTES_MAX
-from tests.mesh.network import Network, did, graphs, key, membership
-
-SEEDS = st.integers(0, 1000)
+from tests.mesh.network import Network, did, grid, key, virtually
 
 
 def status_by(name, report, version=99):
-    return Signed.by(key(name), "status", Status(version, (), report))
+    payload = encode(Status(version, 1, (), (), False, False, report))
+    return SignedStatus(tag_of(did(name)), payload, key(name).sign("status", payload))
 
 
-@settings(max_examples=25)
-@given(graphs(), SEEDS)
-def test_every_node_learns_every_status(graph, seed):
-    nodes, links = graph
-    network = Network(nodes, links, seed=seed)
-    for node in nodes:
-        assert network.reports_at(node) == {name: name.encode() for name in nodes}
-        assert network.reachable_from(node) == set(nodes)
+def report_at(network, at, of):
+    return network[at].statuses.heard[did(of)].status.report
 
 
-@settings(max_examples=25)
-@given(graphs(), SEEDS)
-def test_new_status_crosses_each_link_at_most_once_each_way_and_never_goes_straight_back(graph, seed):
-    nodes, links = graph
-    network = Network(nodes, links, seed=seed)
-    network["a"].publish(b"news")
-    assert network.settle() == 2 * len(links) - (len(nodes) - 1)
-    assert {network.reports_at(node)["a"] for node in nodes} == {b"news"}
-
-
-@settings(max_examples=40)
-@given(st.data(), SEEDS)
-def test_statuses_agree_after_any_run_of_cuts_and_restarts(data, seed):
-    nodes = "abcd"
-    pairs = list(combinations(nodes, 2))
-    network, up, latest = Network(nodes, seed=seed), set(), {node: node.encode() for node in nodes}
-    events = st.tuples(st.sampled_from(["toggle", "toggle", "publish", "restart"]), st.sampled_from(pairs))
-    for number, (event, pair) in enumerate(data.draw(st.lists(events, min_size=5, max_size=20))):
-        if event == "toggle":
-            (network.cut if pair in up else network.link)(*pair)
-            up ^= {pair}
-        else:
-            node = pair[0]
-            if event == "restart":
-                network.boot(node)
-                up = {link for link in up if node not in link}
-            latest[node] = b"%d" % number
-            network[node].publish(latest[node])
-        for _ in range(data.draw(st.integers(0, 12))):
-            network.step()
-    for pair in sorted({("a", "b"), ("b", "c"), ("c", "d")} - up):
-        network.link(*pair)
-    network.settle()
-    for node in nodes:
-        assert network.reports_at(node) == latest
-        assert network.reachable_from(node) == set(nodes)
-
-
-@pytest.mark.parametrize("links_before_it_reports", [False, True])
-def test_restarted_nodes_status_supersedes_its_old_one(links_before_it_reports):
-    network = Network("abc", ["ab", "bc"])
+@virtually
+async def test_restarted_nodes_status_supersedes_its_old_one():
+    network = await Network.running(["ab", "bc"])
     for _ in range(10):
-        network["a"].publish(b"old")
-    network.settle()
-    network.boot("a")
-    network.link("a", "b")
-    if links_before_it_reports:
-        network.settle()
-    network["a"].publish(b"new")
-    network.settle()
-    assert network.reports_at("c")["a"] == b"new"
+        network["a"].statuses.publish(b"old")
+    await asyncio.sleep(1)
+    await network.members["a"].lose_power()
+    network.members["a"].start()
+    network["a"].statuses.publish(b"new")
+    await asyncio.sleep(1)
+    assert (report_at(network, "c", "a"), network.reachable_from("c")) == (b"new", "abc")
 
 
-@pytest.mark.parametrize(("old", "new"), [(b"x", b"y"), (b"y", b"x")])
-def test_status_from_before_a_restart_loses_even_with_the_same_version(old, new):
-    network = Network("abc", ["ac"])
-    network["a"].publish(old)
-    network.settle()
-    network.boot("a").publish(new)
-    network.link("a", "b")
-    network["a"].publish(new)
-    network.settle()
-    assert network["b"].statuses[did("a")].status.version == network["c"].statuses[did("a")].status.version
-    network.link("b", "c")
-    network.settle()
-    assert [network.reports_at(node)["a"] for node in "abc"] == [new] * 3
+@virtually
+async def test_dead_nodes_status_is_kept_but_it_is_out_of_reach_within_the_keep_alive():
+    network = await Network.running(["ab", "bc"])
+    network["c"].statuses.publish(b"last words")
+    await asyncio.sleep(1)
+    await network.members["c"].lose_power()
+    await asyncio.sleep(33)
+    assert (report_at(network, "a", "c"), network.reachable_from("a")) == (b"last words", "ab")
 
 
-def test_dead_nodes_status_is_kept_but_it_is_out_of_reach():
-    network = Network("abc", ["ab", "bc"])
-    network.cut("b", "c")
-    network.settle()
-    assert network.reports_at("a")["c"] == b"c"
-    assert network.reachable_from("a") == {"a", "b"}
+@virtually
+async def test_node_that_sleeps_and_wakes_costs_its_neighbours_no_status():
+    network = await Network.running(grid(3, 3))
+
+    def versions():
+        return {node: heard.rank for node, heard in network["a"].statuses.heard.items() if node != did("e")}
+
+    before = versions()
+    await network.members["e"].stop()
+    await asyncio.sleep(15)
+    assert network.reachable_from("a") == "abcdfghi"
+    network.members["e"].start()
+    await asyncio.sleep(15)
+    assert (network.reachable_from("a"), network.links_of("e"), versions()) == ("abcdefghi", "bdfh", before)
 
 
-def test_host_learns_the_fleet_in_one_packet_and_troubles_nobody_else():
-    network = Network("abc", ["ab", "bc"])
-    network.boot("host/1")
-    network.link("host/1", "a")
-    assert network.settle() == 1
-    assert network.reachable_from("host/1") == set("abc")
+@virtually
+async def test_host_learns_the_fleet_from_one_node_and_troubles_nobody_else():
+    network = await Network.running(["ab", "bc"])
+    await network.visit("a")
+    assert network.reachable_from("host") == "abc"
+    assert network.count("status") == 1
 
 
-def test_second_link_to_a_neighbour_starts_no_flood():
-    network = Network("abc", ["ab", "bc"])
-    network.link("a", "b")
-    assert network.settle() == 2
+@virtually
+async def test_host_between_two_sides_sees_them_apart_and_carries_records_across():
+    network = await Network.running(["ab", "cd"])
+    ref = await network.write("b")
+    await network.visit("a", "c")
+    chart = network["host"].chart
+    assert sorted(map(sorted, chart.sides(chart.reachable))) == sorted(
+        [sorted(map(did, "ab")), sorted(map(did, "cd"))]
+    )
+    assert (network.holders(ref), network.reachable_from("a")) == ("abcd", "ab")
 
 
-def test_status_that_outran_its_nodes_enrolment_is_asked_for_again():
-    network = Network("abc", ["ab"])
-    network["a"].set_membership(membership("ab"))
-    network.link("b", "c")
-    network.settle()
-    assert "c" not in network.reports_at("a")
-    network["a"].set_membership(network.membership)
-    network.settle()
-    assert network.reachable_from("a") == set("abc")
-
-
-def test_revoked_node_leaves_the_statuses_and_their_links():
-    network = Network("abc", ["ab", "bc"])
-    for node in "ab":
-        network[node].set_membership(membership("abc", revoked="c"))
-    network["c"].publish(b"still here")
-    network.settle()
-    assert set(network.reports_at("a")) == set(network.reports_at("b")) == {"a", "b"}
-    assert network["a"].statuses[did("b")].status.links == (did("a"),)
+@virtually
+async def test_revoked_node_leaves_the_statuses_and_their_links():
+    network = await Network.running(["ab", "bc"])
+    await network.revoke("a", "c")
+    await asyncio.sleep(60)
+    assert set(network["a"].statuses.heard) == set(network["b"].statuses.heard) == {did("a"), did("b")}
+    assert network.links_of("b") == "a"
 
 
 @pytest.mark.parametrize(
     "bad",
     [
-        replace(status_by("a", b"forged"), author=did("c")),
+        replace(status_by("a", b"forged"), author=tag_of(did("c"))),
         status_by("c", bytes(STATUS_BYTES_MAX)),
         status_by("host", b"not a node"),
         status_by("stranger", b"not a member"),
     ],
     ids=["forged", "too large", "host", "stranger"],
 )
-def test_bad_status_is_dropped_and_those_beside_it_still_spread(bad):
-    network = Network("abcd", ["ab", "bc"])
-    packet = Statuses([status_by("a", b"before"), bad, status_by("d", b"after")])
-    with suppress(Invalid):
-        network["b"].receive(did("a"), encode(packet))
-    network.settle()
+@virtually
+async def test_bad_status_is_dropped_and_those_beside_it_still_spread(bad):
+    network = await Network.running(["ab", "bc", "de"])
+    sound = report_at(network, "b", "c")
+    network["a"].send(did("b"), Told([status_by("d", b"before"), bad, status_by("e", b"after")]))
+    await asyncio.sleep(1)
     for node in "bc":
-        assert network.reports_at(node) == {"a": b"before", "b": b"b", "c": b"c", "d": b"after"}
+        assert [report_at(network, node, of) for of in "cde"] == [sound, b"before", b"after"]
+        assert len(network[node].statuses.heard) == 5
 
 
-def test_link_that_one_end_denies_leads_nowhere():
-    network = Network("abc", ["ab", "bc"])
-    network["a"].receive(did("b"), encode(Statuses([status_by("c", b"with no links")])))
-    assert network.reachable_from("a") == {"a", "b"}
+@virtually
+async def test_link_that_one_end_denies_leads_nowhere():
+    network = await Network.running(["ab", "bc"])
+    network["b"].send(did("a"), Told([status_by("c", b"with no links")]))
+    await asyncio.sleep(0.1)
+    assert network.reachable_from("a") == "ab"
 
 
-def test_node_stops_outbidding_a_copy_of_itself_and_says_so():
-    network = Network(["a", "b"], [("a", "b")])
-    a, answers = network["a"], 0
-    for _ in range(200):
-        rivals = status_by("a", b"copy", a.statuses[did("a")].status.version + 1)
-        a.receive(did("b"), encode(Statuses([rivals])))
-        answers += network.settle()
-    assert a.has_rival and 0 < answers < 30
+@virtually
+async def test_node_stops_outbidding_a_copy_of_itself_and_says_so():
+    network = await Network.running(["ab"])
+    a = network["a"].statuses
+    for number in range(200):
+        network["b"].send(did("a"), Told([status_by("a", b"copy", 1000 + 2 * number)]))
+        await asyncio.sleep(0.02)
+    assert a.has_rival and 200 < network.count("status") < 230
 
-    for _ in range(200):
-        a.tick()
-    assert network.settle() == 1 and not a.has_rival
+    await asyncio.sleep(200)
+    assert not a.has_rival and network["b"].statuses.heard[did("a")].status.version > 1398

@@ -5,8 +5,8 @@ from paho.mqtt.client import topic_matches_sub
 
 from agent_neo.mesh.transports import topics
 
-LEVELS = [("neo", "other"), ("up", "down", "x"), ("node", "ann", "bob", ""), ("1f", "", "1f/deeper")]
-TOPICS = ["/".join(parts[:depth]) for parts in product(*LEVELS) for depth in (1, 2, 3, 4)]
+ENDS = ["node", "ann", "bob", "anns-client", "bobs-client", "", "anns-client/deeper"]
+TOPICS = ["/".join(parts) for parts in product(["neo/hello", "neo", "u", "d", "x"], ENDS)]
 
 
 def listed(access_list, user, topic, writing):
@@ -17,41 +17,36 @@ def listed(access_list, user, topic, writing):
             case ["user", section]:
                 pass
             case [kind, access, pattern] if kind == "pattern" or section == user:
-                if topic_matches_sub(pattern.replace("%u", user), topic):
+                if topic_matches_sub(pattern.replace("%u", user).replace("%c", f"{user}s-client"), topic):
                     granted.add(access)
     return "deny" not in granted and ("write" if writing else "read") in granted
+
+
+def may_use(user, topic, writing, client=None):
+    return topics.may_use(topic, did=user, client=client or f"{user}s-client", node="node", writing=writing)
 
 
 @pytest.mark.parametrize("writing", [True, False])
 @pytest.mark.parametrize("user", ["node", "ann"])
 def test_both_brokers_are_given_the_same_rules(user, writing):
     access_list = topics.mosquitto_access_list("node", ["bob"])
-    # The list cannot withhold its patterns from the node, which so may also talk to itself.
-    compared = {topic for topic in TOPICS if not (user == "node" and "/node/" in topic)}
-    allowed = {topic for topic in compared if topics.may_use(topic, did=user, node="node", writing=writing)}
+    # The list cannot withhold its patterns from the node, which so may also greet itself.
+    compared = set(TOPICS) - {topics.hello("node")}
+    allowed = {topic for topic in compared if may_use(user, topic, writing)}
     assert allowed == {topic for topic in compared if listed(access_list, user, topic, writing)} != set()
 
 
-def test_revoked_member_is_denied_its_own_pair():
+def test_revoked_member_is_denied_its_own_topics():
     for revoked, allowed in ([], True), (["bob"], False):
         access_list = topics.mosquitto_access_list("node", revoked)
-        assert listed(access_list, "bob", topics.up("bob", "1f"), writing=True) is allowed
-        assert listed(access_list, "bob", topics.down("bob", "1f"), writing=False) is allowed
+        assert listed(access_list, "bob", topics.hello("bob"), writing=True) is allowed
+        assert listed(access_list, "bob", topics.down("bobs-client"), writing=False) is allowed
 
 
-@pytest.mark.parametrize("subscription", ["#", "neo/#", "neo/+/ann/1f", topics.ALL_UP, topics.ALL_DOWN])
-def test_member_cannot_listen_to_others_through_a_wildcard(subscription):
-    assert not topics.may_use(subscription, did="ann", node="node", writing=False)
+@pytest.mark.parametrize("subscription", ["#", "d/#", topics.ALL_HELLOS, topics.ALL_UP, topics.ALL_DOWN])
+def test_member_cannot_listen_to_others_through_a_wildcard_even_as_its_client_id(subscription):
+    assert not may_use("ann", subscription, writing=False, client=subscription[-1])
 
 
 def test_node_may_listen_to_all_who_dial_it():
-    assert topics.may_use(topics.ALL_UP, did="node", node="node", writing=False)
-
-
-@pytest.mark.parametrize("channel", ["+", "#", "a+b"])
-def test_nobody_may_write_to_a_wildcard_since_it_could_not_be_answered(channel):
-    assert not topics.may_use(topics.up("ann", channel), did="ann", node="node", writing=True)
-
-
-def test_topic_names_its_speaker():
-    assert topics.speaker(topics.up("did:key:z6Mk", "1f")) == ("did:key:z6Mk", "1f")
+    assert may_use("node", topics.ALL_UP, writing=False) and may_use("node", topics.ALL_HELLOS, writing=False)

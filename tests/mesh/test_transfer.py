@@ -18,7 +18,7 @@ class Peers:
 
     def __init__(self, folder):
         self.source, self.store = BlobStore(folder / "source"), BlobStore(folder / "store")
-        self.transfer = Transfer(self.store, self._send, lambda peer: peer not in self.gone)
+        self.transfer = Transfer(self.store, self._send, lambda peer: peer not in self.gone, len)
         self.asked = []
         self.gone = set()
         self.answers_left = float("inf")
@@ -37,7 +37,7 @@ class Peers:
             self.gone.add(peer)
             self.transfer.give_up_on_unreachable()
         elif peer == "honest":
-            server = Transfer(self.source, lambda _, block: self.transfer.on_block(peer, block), bool)
+            server = Transfer(self.source, lambda _, block: self.transfer.on_block(peer, block), bool, len)
             server.on_want("asker", want)
         elif peer != "silent":
             self.transfer.on_block(peer, Block(want.cid, {"liar": b"wrong", "empty": None}[peer]))

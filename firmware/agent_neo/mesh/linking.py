@@ -69,7 +69,8 @@ class Linking:
             self.choosing.measured({node: link.flow})
             if now_s - link.opened_s > PROBE_EVERY_S:
                 self._wanted = LINKS_KEPT  # it may only be asleep, and every new link costs two statuses
-            self.dialing.link_ended(node, now_s, now_s - link.opened_s, is_metered=link.is_metered)
+            is_metered = self._links.is_metered(node, link.channel.via)
+            self.dialing.link_ended(node, now_s, now_s - link.opened_s, is_metered=is_metered)
 
     def dial(self) -> None:
         if not (candidates := self._candidates()):

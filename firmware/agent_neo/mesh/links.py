@@ -101,6 +101,7 @@ class Links:
         if not self.admits(did) or (old and self._outranks(old, channel)):
             return channel.close()
         if old:
+            old.dropped -= old.unsent  # the new link starts by making up for them
             self.drop(old)
         link = Link(channel, self, self._scheduler)
         self._set_terms(link, is_metered)

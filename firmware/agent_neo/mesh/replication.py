@@ -73,7 +73,7 @@ class Replication:
             catch_up.part(peer)
         # A node that has just become a keeper hears of our journals now, not at the next comparison.
         before = {*self._keepers, *self._keeping_all}
-        free = [peer for peer, link in mesh.neighbours.items() if link.carries == Carries.ALL]
+        free = [peer for peer, link in mesh.neighbours.items() if not link.is_metered]
         self._keepers = choose_keepers(mesh.membership, mesh.me, free, self._nearest_by_free_links)
         partners = filter(None, map(mesh.membership.active, catch_up.partners))
         self._keeping_all = {node.did for node in partners if self._settings.get(KEEP_ALL, node)}

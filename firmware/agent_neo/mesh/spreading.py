@@ -170,7 +170,7 @@ class Spreading:
             is_urgent = batch is not None and self._ledger.table.is_urgent(batch)
             lane, patience_s = (Lane.URGENT, 0.0) if is_urgent else (Lane.PROMPT, PUSH_PATIENCE_S)
             having = [peer for peer, one in partners.items() if held.last in one.holds.get(log, NONE)]
-            chosen = self._tree.spread(tag_of(log), held.last, having, is_urgent=is_urgent)
+            chosen = self._tree.spread(tag_of(log), held.last, having, floods=is_urgent or is_guest(self._me))
             if batch:
                 push = Push.of(batch, shapes and not is_urgent)
                 for peer in chosen:

@@ -290,7 +290,7 @@ class Statuses:
                 if peer not in later:
                     pushes[peer].append(signed)
         for peer, statuses in pushes.items():
-            self._tell(peer, statuses, shapes, self.settling_s / 10)
+            self._tell(peer, statuses, shapes and not is_guest(peer), self.settling_s / 10)
 
     def _release(self) -> None:
         held_back, self._held_back = self._held_back, defaultdict(set)

@@ -85,15 +85,13 @@ class Tree:
             self.eager.remove(peer)
             self._rejoin()
 
-    def spread(
-        self, tag: Tag, version: int, spared: Container[Peer], *, is_urgent: bool = False
-    ) -> list[Peer]:
+    def spread(self, tag: Tag, version: int, spared: Container[Peer], *, floods: bool = False) -> list[Peer]:
         """Returns the peers to push it to. The others get a notice."""
         pushed = []
         for peer, unnoticed in self._unnoticed.items():
             if peer in spared:
                 continue
-            if is_urgent or (peer in self.eager and not self._is_congested(peer)):
+            if floods or (peer in self.eager and not self._is_congested(peer)):
                 pushed.append(peer)
             else:
                 unnoticed[tag] = version

@@ -35,6 +35,7 @@ BLOB_GRACE_MS = 60_000
 BATTERY_NEWS_PCT = 1.0
 HEAT_NEWS_C = 3.0
 COUNTS_NEWS_S = 60.0
+SENSORS_TOLD = 8
 
 
 def board_of(name: str, folder: Path) -> tuple[Board, list[str]]:
@@ -147,7 +148,7 @@ class Metabolism:
 
 def _abilities(board: Board, conditions: Conditions) -> tuple[str, ...]:
     hardware = f"{platform.machine()} {os.cpu_count()} cores {conditions.memory_total_bytes // MIB} MiB"
-    return hardware, "model", "python", *(f"sensor {name}" for name in board.sensors)
+    return hardware, "model", "python", *(f"sensor {name}" for name in list(board.sensors)[:SENSORS_TOLD])
 
 
 def _is_news(report: Report, last: Report) -> bool:
