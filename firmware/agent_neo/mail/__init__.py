@@ -1,0 +1,1 @@
+"""Private messages between members, sealed end to end and carried as fleet records."""
