@@ -29,7 +29,7 @@ inbox = typer.Typer(help="List, read and answer private messages.")
 app.add_typer(inbox, name="inbox")
 
 IdArgument = Annotated[str, typer.Argument(metavar="ID", help="A message's id, or the start of it.")]
-TextArgument = Annotated[str, typer.Argument(metavar="[TEXT]", help="By default, read from standard input.")]
+TextArgument = Annotated[str, typer.Argument(metavar="TEXT", help="By default, read from standard input.")]
 StateOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Read this node's folder instead.")]
 UnreadOption = Annotated[bool, typer.Option("--unread", help="Only what this host has not read.")]
 
