@@ -12,13 +12,14 @@ from agent_neo.jobs.settings import JOB_SETTINGS
 from agent_neo.ledger import standing
 from agent_neo.ledger.kinds import Body
 from agent_neo.ledger.settings import Setting, Settings
+from agent_neo.mail.records import Post, ReadMarks
 from agent_neo.mesh.settings import MESH_SETTINGS
 from agent_neo.metabolism.readings import Reading
 from agent_neo.metabolism.settings import METABOLISM_SETTINGS
 from agent_neo.proposals.queue import ProposalQueue
 
 KINDS: tuple[type[Body], ...] = (
-    *(*standing.KINDS, *Settings.kinds, *ProposalQueue.kinds),
+    *(*standing.KINDS, *Settings.kinds, *ProposalQueue.kinds, *Post.kinds, *ReadMarks.kinds),
     *(*JobBook.kinds, Ran, *Memory.kinds, Reading, ClockSet, Incident, Metered),
 )
 SETTINGS: tuple[Setting[Any], ...] = (
