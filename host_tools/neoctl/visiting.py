@@ -71,16 +71,18 @@ class Visit:
         before = count_records(self._ledger, "fleet"), count_records(self._ledger, "journal")
         mesh.on(Pull, self._on_pull, from_other_owners=True)
         await self._session.connect()
+        await self._leave_fleet_records(self._neighbours())  # they may not know this host yet
         # What is left may tell the side of new nodes, and what is taken may tell us.
         while unvisited := [node for node in mesh.own_nodes_in_reach() if node not in visited]:
             for node in unvisited:
                 visited.append(node)
                 await self._leave_records(node)
             await self._session.catch_up()
-        others = [
-            p for p in mesh.neighbours if not is_guest(p) and not mesh.membership.same_owner(p, mesh.did)
-        ]
-        await self._leave_fleet_records(others)
+        others = [node for node in self._neighbours() if not mesh.membership.same_owner(node, mesh.did)]
+        for node in await self._leave_fleet_records(others):
+            self._pulled.pop(node, None)
+            name = mesh.membership.name_of(node)
+            outcome.problems.append(f"{name} has not stored all the fleet records. Visit it again.")
         await self._exchange_blobs(visited)
 
         outcome.nodes = sorted(map(mesh.membership.name_of, [*visited, *others]))
@@ -148,17 +150,24 @@ class Visit:
             if spans and is_owed and (takes_bulk or log.stream == "fleet"):
                 yield log, spans
 
-    async def _leave_fleet_records(self, others: list[str]) -> None:
-        """Other owners' nodes answer no questions of ours, but do say which fleet records they hold."""
-        catch_up = self._mesh.catch_up
-        for node in others:
-            catch_up.compare_with(node)
-        await self._session.deliver()
-        for node in others:
-            if not catch_up.has_delivered_to(node):
-                self._pulled.pop(node, None)
-                name = self._mesh.membership.name_of(node)
-                self._outcome.problems.append(f"{name} has not stored all the fleet records. Visit it again.")
+    def _neighbours(self) -> list[str]:
+        return [peer for peer in self._mesh.neighbours if not is_guest(peer)]
+
+    async def _leave_fleet_records(self, nodes: list[str]) -> list[str]:
+        """Even a node that answers no question of ours says which it holds. Returns those that lack some."""
+        catch_up, due_s = self._mesh.catch_up, self._session.clock.now_s() + ANSWER_S
+
+        def behind() -> list[str]:
+            return [node for node in nodes if not catch_up.has_delivered_to(node)]
+
+        def awaited() -> list[str]:
+            return [node for node in behind() if self._mesh.reaches(node) and not catch_up.cannot_store(node)]
+
+        while awaited() and self._session.clock.now_s() < due_s:
+            for node in awaited():
+                catch_up.compare_with(node)  # each round may tell it of more authors
+            await self._mesh.until(lambda: not awaited(), POLL_S_MAX)
+        return behind()
 
     async def _exchange_blobs(self, visited: list[str]) -> None:
         mesh, outcome = self._mesh, self._outcome

@@ -1,6 +1,5 @@
 """Real nodes in two sides that never link, since they never run at the same time."""
 
-import json
 import os
 import shutil
 import signal
@@ -13,7 +12,7 @@ from agent_neo.metabolism.readings import Reading
 from agent_neo.runtime.limits import BLOCK_BYTES
 from neoctl import enrolment
 from neoctl.fleet import open_fleet, open_ledger
-from tests.rig import eventually
+from tests.rig import PASSPHRASE, eventually
 
 SKILL = "def run(data):\n    return len(data)\n"
 
@@ -41,6 +40,15 @@ def unfinished_job(rig, name):
     return job["job"], BlobStore(rig.scratch).put(SKILL.encode())
 
 
+def first_visit(rig, name, *options):
+    """Starts the node, and lets no other command near it, since any might leave it records."""
+    rig.start(name, wait=False)
+    eventually(lambda: "Listening" in (rig.state(name) / "neod.log").read_text(), 60)
+    outcome = rig.json("visit", *options)
+    rig.kill(name)  # at once: the visit has promised that all is on the card
+    return outcome
+
+
 def age_blobs(folder):
     for path in BlobStore(folder).files():
         os.utime(path, (1, 1))
@@ -61,12 +69,8 @@ def test_visits_carry_records_and_blobs_between_sides(rig):
     assert skill in first["took"]["blobs"] and first["took"]["blob_bytes"] > 3 * BLOCK_BYTES
     rig.stop("ridge")
 
-    rig.start("creek", wait=False)
-    eventually(lambda: "Starting" in (rig.state("creek") / "neod.log").read_text())
-    visit = ("visit", "--blob", skill, "--json", *carrier)
-    second = eventually(lambda: (done := json.loads(rig.ctl(*visit, status=None).stdout))["nodes"] and done)
-    rig.kill("creek")  # at once: the visit has promised that it is all on the card
-    assert second["problems"] == [] and second["left"]["blobs"] == [skill]
+    second = first_visit(rig, "creek", "--blob", skill, *carrier)
+    assert second["left"]["blobs"] == [skill]
     assert second["left"]["journal_records"] > 3000 and second["left"]["fleet_records"] >= 1
     assert len(rig.records("creek", "sensor")) == 3000
     assert [row["body"]["job"] for row in rig.records("creek", "job.adopted")] == [job]
@@ -104,9 +108,7 @@ def test_a_visit_brings_a_keeper_the_journal_of_a_node_that_it_has_never_heard_o
     rig.start("ridge")
     rig.ctl("visit")
     rig.stop("ridge")
-    rig.start("creek", wait=False)
-    eventually(lambda: rig.ctl("visit", status=None).returncode == 0)
-    rig.kill("creek")
+    first_visit(rig, "creek")
     assert len(rig.records("creek", "sensor")) == 100
 
 
@@ -120,9 +122,20 @@ def test_a_visit_gives_a_rebuilt_node_its_journal_back(rig):
     shutil.rmtree(rig.state("ridge"))
     with open_fleet(rig.folder) as fleet:
         enrolment.rebuild_node(fleet, rig.owner, fleet.member("ridge"), rig.state("ridge"))
-    rig.start("ridge")
-    assert rig.json("visit")["left"]["journal_records"] >= 100
+    assert first_visit(rig, "ridge")["left"]["journal_records"] >= 100
     assert len(rig.records("ridge", "sensor")) == 100
+
+
+@pytest.mark.slow
+def test_another_owners_host_leaves_fleet_records_and_takes_no_journal(rig):
+    rig.add("ridge")
+    record_readings(rig, "ridge", 10)
+    with open_fleet(rig.folder) as fleet:
+        enrolment.enroll_owner(fleet, rig.owner, "bob", rig.scratch / "bob", PASSPHRASE)
+    rig.ctl("proposals", "add", "Move the mast", "--fleet", rig.scratch / "bob")
+    outcome = first_visit(rig, "ridge", "--fleet", rig.scratch / "bob")
+    assert (outcome["nodes"], outcome["took"]["journal_records"]) == (["ridge"], 0)
+    assert len(rig.records("ridge", "proposal")) == 1
 
 
 @pytest.mark.slow

@@ -102,8 +102,8 @@ def export(
         done = export_file(file, ledger, credentials.key, [*named, *needed], room)
         return done, [f"{loss}. See `neoctl ledger verify`." for loss in describe_missing(ledger)]
 
-    async def unfinished_blobs(session: Session) -> list[str]:
-        return Dispatch(session).unfinished_blobs()
+    async def blobs_of_jobs(session: Session) -> list[str]:
+        return [cid for cid in Dispatch(session).pinned() if whole_size(session.blobs, cid) is not None]
 
     if state:
         node = _node(state)
@@ -111,7 +111,7 @@ def export(
             done, remarks = write(node, ledger, noted_needs(state))
     else:
         with open_fleet(fleet) as host:
-            needed = [*in_session(host, unfinished_blobs, offline=True), *Cargo(host.folder).cids()]
+            needed = [*in_session(host, blobs_of_jobs, offline=True), *Cargo(host.folder).cids()]
             done, remarks = write(host.credentials, host.ledger, needed)
     if as_json:
         print_json(done)
