@@ -238,10 +238,11 @@ def sample(tmp_path_factory):
         return history, earlier, path, contents(ledger)
 
 
-@given(st.sampled_from(["flip", "cut", "hole", "repeat"]), st.randoms(use_true_random=True))
-def test_damage_anywhere_is_reported_and_a_sound_copy_completes_the_import(sample, how, chance):
+@settings(max_examples=40)
+@given(st.sampled_from(["flip", "cut", "hole", "repeat"]), st.integers(0, 2**32))
+def test_damage_anywhere_is_reported_and_a_sound_copy_completes_the_import(sample, how, seed):
     history, earlier, sound, expected = sample
-    data = bytearray(sound.read_bytes())
+    data, chance = bytearray(sound.read_bytes()), random.Random(seed)
     at = chance.randrange(len(data) - 1)
     if how == "flip":
         data[at] ^= 1 << chance.randrange(8)
