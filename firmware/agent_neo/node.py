@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from agent_neo.brain.brain import Brain
+from agent_neo.carrying.visits import Visits
 from agent_neo.feature import Feature, Services
 from agent_neo.hardware.board import Board
 from agent_neo.hardware.serial import read_serial
@@ -120,4 +121,5 @@ def _features(services: Services, board: Board, serial: str | None, recent: Rece
     yield Worker(services, JobPath(services, metabolism, brain, sandbox).serve).feature()
     yield coordination.feature()
     yield Adoption(services, coordination, metabolism.disk_shortage).feature()
+    yield Visits(services).feature()
     yield logs_feature(services, recent)

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
+from agent_neo.carrying.cargo import Cargo
 from agent_neo.identity.signed import Signed
 from agent_neo.jobs.book import Job, JobBook
 from agent_neo.jobs.coordinator import Coordination, Coordinator, Stall, explain
@@ -143,7 +144,8 @@ class Dispatch:
     def tidy(self) -> None:
         """Deletes the copies of inputs and skills that finished jobs no longer need."""
         self.session.ledger.refresh()
-        self.session.blobs.evict(self.pinned(), 0, self.session.clock.wall_ms() - BLOB_GRACE_MS)
+        kept = [*self.pinned(), *Cargo(self.session.ledger.folder).cids()]
+        self.session.blobs.evict(kept, 0, self.session.clock.wall_ms() - BLOB_GRACE_MS)
 
     def pinned(self) -> list[str]:
         """Every job's list of inputs, which names its results, and all that an unfinished job runs on."""
