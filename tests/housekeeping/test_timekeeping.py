@@ -1,12 +1,31 @@
+import json
+import subprocess
+import sys
 import time
 from datetime import datetime
 
+import pytest
+
 from tests.housekeeping.field import await_readings, collected, fit_sensor, readings, set_sensor
-from tests.rig import eventually
+from tests.rig import environment, eventually
+
+WRONG_HOST = """
+import time
+real = time.time_ns
+time.time_ns = lambda: real() + 3 * 3600 * 10**9
+from neoctl.main import main
+main()
+"""
 
 
-def set_clock(rig, error_s):
-    (rig.state("a") / "sim" / "clock_error_s").write_text(f"{error_s}\n")
+def set_clock(rig, error_s, name="a"):
+    (rig.state(name) / "sim" / "clock_error_s").write_text(f"{error_s}\n")
+
+
+def ctl_three_hours_ahead(rig, *arguments):
+    command = [sys.executable, "-c", WRONG_HOST, *arguments]
+    variables = environment(NEO_FLEET=str(rig.folder))
+    return subprocess.run(command, env=variables, capture_output=True, text=True, timeout=60)
 
 
 def seconds(row):
@@ -53,3 +72,44 @@ def test_node_that_boots_in_1970_takes_the_time_from_a_visiting_host(rig):
 
     assert rows[0]["clock"] == "corrected"
     assert all(began - 1 < seconds(row) < time.time() + 1 for row in rows)
+
+
+@pytest.mark.slow
+def test_node_takes_the_time_from_two_peers_and_not_from_a_wrong_one(rig):
+    rig.add("a", "wrong", "b", "c")
+    fit_sensor(rig, "a")
+    began = time.time()
+    set_clock(rig, -2400)
+    set_clock(rig, 86_400, "wrong")
+    (rig.state("wrong") / "sim" / "clock_is_synchronised").touch()
+    rig.start("a", "wrong", wait=False)  # since a host would tell it the time
+    eventually(lambda: rig.records("a", "clock.guess"))
+    assert {row["clock"] for row in readings(rig, "a")} == {"unset"}
+
+    rig.start("b", "c", wait=False)
+    eventually(lambda: rig.records("a", "clock.set"), 60)
+
+    assert all(began - 1 < seconds(row) < time.time() + 1 for row in readings(rig, "a"))
+    clocks = {node["name"]: node["clock"] for node in rig.json("clock", "show")["nodes"]}
+    assert clocks["b"]["source"] == "network"
+    assert clocks["wrong"]["host_ahead_s"] == pytest.approx(-86_400, abs=5)
+    assert [row["body"]["source"] for row in rig.records("a", "clock.set")] == ["peers"]
+    assert "follows its own NTP" in rig.ctl("clock", "overrule", "wrong", status=1).stderr
+
+
+@pytest.mark.slow
+def test_wrong_host_is_refused_and_told_so_until_it_overrules(rig):
+    rig.add("a")
+    set_clock(rig, -2400)
+    rig.start("a")
+    clock = rig.status()["a"]["clock"]
+    assert clock["source"] == "host"
+    assert 0 < clock["error_s"] < 35
+
+    refused = ctl_three_hours_ahead(rig, "status", "--json")
+    assert "refused by a: this computer's clock is 3 h ahead" in refused.stderr
+    assert json.loads(refused.stdout)["nodes"][0]["clock"]["host_ahead_s"] == pytest.approx(10_800, abs=5)
+    assert "refused" not in rig.ctl("status").stderr
+
+    assert ctl_three_hours_ahead(rig, "clock", "overrule").returncode == 0
+    assert "3 h behind" in rig.ctl("status").stderr

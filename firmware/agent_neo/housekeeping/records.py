@@ -4,7 +4,7 @@ from typing import Literal
 
 from agent_neo.ledger.kinds import Body
 
-TimeSource = Literal["network", "host", "step"]
+TimeSource = Literal["network", "host", "peers", "step"]
 
 
 class Incident(Body, frozen=True):
@@ -27,3 +27,15 @@ class ClockSet(Body, frozen=True):
     spell: int
     offset_ms: int
     source: TimeSource  # a step is only a guess, until one of the others says
+
+
+class ClockGuess(Body, frozen=True):
+    """What one peer said of a spell's offset. It corrects nothing, but may be all that is ever known."""
+
+    kind = "clock.guess"
+    stream = "journal"
+    authors = ("node",)
+
+    spell: int
+    offset_ms: int
+    peer: str
