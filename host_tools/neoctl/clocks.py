@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from agent_neo.feature import Services
 from agent_neo.hardware.wall_clock import ClockReading, KernelClock
-from agent_neo.housekeeping.time_belief import Source, is_much_better
+from agent_neo.housekeeping.time_belief import is_much_better
 from agent_neo.housekeeping.time_signals import TimeIs, TimeOffer, TimeWanted, Verdict, clock_report_of
 from agent_neo.mesh.signal import Peer
 from agent_neo.metabolism.report import report_of
@@ -23,7 +23,7 @@ _UNITS_S = (("days", 86_400), ("h", 3600), ("min", 60))
 
 
 class ClockStatus(Struct):
-    source: Source
+    source: str
     by: tuple[str, ...]  # the host or the peers
     error_s: float | None  # None unless it is set
     host_ahead_s: float | None  # if it has just refused this computer's time
@@ -65,8 +65,20 @@ class Clocks:
         far = [node for node in mesh.own_nodes_in_reach() if node not in near and self._needs(node)]
         await self._offer_until_answered(far)
         await mesh.until(lambda: all(map(self._has_shown_verdict, near + far)), STATUSES_S)
-        if self.warns and (warning := self._warning()):
-            say(warning)
+        if self.warns:
+            self.warn()
+
+    def warn(self) -> None:
+        """Says so if any node has refused this computer's time."""
+        refusals = {node: v.host_ahead_ms for node, v in self.verdicts.items() if v.host_ahead_ms}
+        if refusals:
+            others = self.verdicts.keys() - refusals.keys()
+            say(
+                f"The time was refused by {self._names(refusals)}"
+                f"{f', though not by {self._names(others)}' if others else ''}: this computer's clock is "
+                f"{difference(median_low(refusals.values()) / 1000)}. Correct it, or if it is right, "
+                "run `neoctl clock overrule`."
+            )
 
     async def compare(self, nodes: Iterable[str], *, overrule: bool = False) -> None:
         """Gets a verdict from each of `nodes` that will give one."""
@@ -140,17 +152,8 @@ class Clocks:
         self.verdicts[node] = verdict
         self._mesh.changed()
 
-    def _warning(self) -> str | None:
-        ahead_ms = {
-            self._mesh.name_of(n): v.host_ahead_ms for n, v in self.verdicts.items() if v.host_ahead_ms
-        }
-        if not ahead_ms:
-            return None
-        names = sorted(ahead_ms)
+    def _names(self, nodes: Iterable[str]) -> str:
+        names = sorted(map(self._mesh.name_of, nodes))
         if len(names) > _NAMES_SHOWN:
             names[_NAMES_SHOWN - 1 :] = [f"{len(names) - _NAMES_SHOWN + 1} more"]
-        return (
-            f"The time was refused by {', '.join(names)}: this computer's clock is "
-            f"{difference(median_low(ahead_ms.values()) / 1000)}. Correct it, or if it is right, "
-            "run `neoctl clock overrule`."
-        )
+        return ", ".join(names)

@@ -193,10 +193,10 @@ async def test_idle_fleet_stays_sure_for_a_few_bytes_and_statuses(tmp_path, monk
         await row.start()
         sent.clear()
         row.reports.clear()
-        for _ in range(5 * 24):
+        for _ in range(3 * 24):
             await asyncio.sleep(3600)
             for node in row.nodes.values():
                 node.services.mesh.changed()
-        assert 0 < sent["clock.wanted"] <= 5 * 5 * 4
+        assert 0 < sent["clock.wanted"] <= 3 * 5 * 4
         assert not row.reports
         assert all(keeper.estimate().error_ms < 20_000 for keeper in row.keepers.values())

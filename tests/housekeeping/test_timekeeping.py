@@ -90,7 +90,9 @@ def test_node_takes_the_time_from_two_peers_and_not_from_a_wrong_one(rig):
     eventually(lambda: rig.records("a", "clock.set"), 60)
 
     assert all(began - 1 < seconds(row) < time.time() + 1 for row in readings(rig, "a"))
-    clocks = {node["name"]: node["clock"] for node in rig.json("clock", "show")["nodes"]}
+    shown = rig.ctl("clock", "show", "--json")
+    assert "refused by wrong, though not by a, b, c" in shown.stderr
+    clocks = {node["name"]: node["clock"] for node in json.loads(shown.stdout)["nodes"]}
     assert clocks["b"]["source"] == "network"
     assert clocks["wrong"]["host_ahead_s"] == pytest.approx(-86_400, abs=5)
     assert [row["body"]["source"] for row in rig.records("a", "clock.set")] == ["peers"]

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from agent_neo.housekeeping.time_belief import Source
 from agent_neo.housekeeping.time_estimate import Estimate, drift_ms
 from agent_neo.mesh.mesh import Mesh
 from agent_neo.mesh.signal import Message, Peer
@@ -27,7 +26,7 @@ _Names = Annotated[tuple[Annotated[str, Meta(max_length=64)], ...], Meta(max_len
 class ClockReport(Struct, frozen=True, array_like=True):
     """Part of a status. Readers work out how the bound has grown, so that it need not be sent again."""
 
-    source: Source
+    source: Annotated[str, Meta(max_length=16)]  # a `Source`, or one that a later release adds
     by: _Names = ()
     error_ms: Ms = 0
     as_of_ms: Ms | None = None  # None while NTP keeps the bound from growing

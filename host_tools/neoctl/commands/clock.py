@@ -26,14 +26,17 @@ def show(as_json: JsonOption = False, fleet: FleetOption = None) -> None:
     """Ask each of your nodes how sure it is of the time, and whether it agrees with this computer."""
 
     async def work(session: Session) -> list[NodeClock]:
+        session.clocks.warns = False  # until every node has answered
+        await session.connect()
         nodes, clocks = _own_nodes(session), session.clocks
         await clocks.compare(node.did for node in nodes)
+        clocks.warn()
         return [
             NodeClock(n.name, clocks.status_of(n.did) if n.did in clocks.verdicts else None) for n in nodes
         ]
 
     with open_fleet(fleet) as opened:
-        rows = in_session(opened, work)
+        rows = in_session(opened, work, offline=True)
     if as_json:
         return print_json({"nodes": rows})
     return print_table(("NODE", "CLOCK", "FROM", "THIS COMPUTER"), map(_cells, rows))
