@@ -4,8 +4,9 @@ from typing import Any
 
 from agent_neo.brain.records import Memory
 from agent_neo.housekeeping.allowance import Metered
-from agent_neo.housekeeping.records import ClockSet, Incident
+from agent_neo.housekeeping.records import ClockGuess, ClockSet, Incident
 from agent_neo.housekeeping.settings import HOUSEKEEPING_SETTINGS
+from agent_neo.housekeeping.time_witnesses import TRUST_CLOCK
 from agent_neo.jobs.book import JobBook
 from agent_neo.jobs.records import Ran
 from agent_neo.jobs.settings import JOB_SETTINGS
@@ -20,11 +21,12 @@ from agent_neo.proposals.queue import ProposalQueue
 
 KINDS: tuple[type[Body], ...] = (
     *(*standing.KINDS, *Settings.kinds, *ProposalQueue.kinds, *Post.kinds, *ReadMarks.kinds),
-    *(*JobBook.kinds, Ran, *Memory.kinds, Reading, ClockSet, Incident, Metered),
+    *(*JobBook.kinds, Ran, *Memory.kinds, Reading, ClockSet, ClockGuess, Incident, Metered),
 )
 SETTINGS: tuple[Setting[Any], ...] = (
     *METABOLISM_SETTINGS,
     *MESH_SETTINGS,
     *JOB_SETTINGS,
     *HOUSEKEEPING_SETTINGS,
+    TRUST_CLOCK,
 )

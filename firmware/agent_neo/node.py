@@ -100,7 +100,11 @@ def _features(services: Services, board: Board, serial: str | None, recent: Rece
     services.scheduler.affords = metabolism.affords
     timekeeper = Timekeeper(services, metabolism.devices.clock.read)
     clashes = clones.Clashes(services)
-    metabolism.news = lambda: {"is_clock_set": timekeeper.is_set, "clashes": tuple(clashes.current())}
+    metabolism.news = lambda: {
+        "is_clock_set": timekeeper.is_set,
+        "clock": timekeeper.report(),
+        "clashes": tuple(clashes.current()),
+    }
     sandbox = Sandbox()
     brain = Brain(services, partial(infer, services, sandbox))
     reputation = EqualReputation()

@@ -85,6 +85,7 @@ def enroll_owner(fleet: Fleet, founder: Key, name: str, folder: Path, passphrase
         ledger.take_fleet_logs(fleet_batches(fleet.ledger.store))
         with ledger.transaction() as transaction:
             transaction.append(owner, Enrolled.of(host.key, "host", host_name(name), owner.did))
+        fleet.ledger.take_fleet_logs(fleet_batches(ledger.store))
     return owner
 
 

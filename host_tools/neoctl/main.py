@@ -12,6 +12,7 @@ from agent_neo.runtime.errors import NeoError
 from neoctl.commands import (
     backup,
     carry,
+    clock,
     config,
     demo,
     jobs,
@@ -32,6 +33,7 @@ for module in (demo, members, backup, nodes, links, run, mail, carry, sim):
     app.add_typer(module.app)
 for name, group in {"jobs": jobs, "config": config, "proposals": proposals, "ledger": ledger}.items():
     app.add_typer(group.app, name=name)
+app.add_typer(clock.app, name="clock")
 
 
 @app.callback(invoke_without_command=True)

@@ -8,7 +8,6 @@ from typing import TypeVar
 from agent_neo.feature import Services
 from agent_neo.housekeeping.clones import Clashes
 from agent_neo.housekeeping.retention import confirm_collection
-from agent_neo.housekeeping.timekeeping import TimeIs
 from agent_neo.identity.keys import Key
 from agent_neo.ledger.kinds import Body
 from agent_neo.ledger.record import Ref
@@ -16,16 +15,14 @@ from agent_neo.mesh import joining
 from agent_neo.mesh.joining import ANSWER_S
 from agent_neo.mesh.signal import Message, Peer
 from agent_neo.mesh.transports.attach import attach_transports
-from agent_neo.metabolism.report import report_of
 from agent_neo.runtime.clock import SystemClock
 from agent_neo.runtime.errors import DiskTrouble
+from neoctl.clocks import Clocks
 from neoctl.fleet import Fleet
 from neoctl.printing import say
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Message)
-
-CLOCKS_S = 2.0
 
 
 class Session(Services):
@@ -34,14 +31,16 @@ class Session(Services):
         self.fleet = fleet
         self.direct = attach_transports(fleet.credentials, self.mesh, fleet.settings)
         self.clashes = Clashes(self)
+        self.clocks = Clocks(self)
 
     async def connect(self) -> None:
         """Finds what nodes there are, and catches up with them."""
         self.mesh.start()
         await joining.find_nodes(self.mesh)
-        await self._tell_the_time()
+        await self.clocks.tell()
+        await joining.catch_up(self.mesh, None)
+        await self.deliver()  # what was recorded while no node was in reach, perhaps our own enrolment
         await self.catch_up()
-        await self.deliver()  # what was recorded while no node was in reach
 
     async def catch_up(self) -> None:
         await joining.catch_up(self.mesh, None)
@@ -85,17 +84,6 @@ class Session(Services):
         self.mesh.send(node, question)
         await self.mesh.until(lambda: answers or not self.mesh.reaches(node), timeout_s)
         return answers[0] if answers else None
-
-    async def _tell_the_time(self) -> None:
-        mesh = self.mesh
-
-        def unset() -> list[str]:
-            reports = ((node, report_of(mesh, node)) for node in mesh.own_nodes_in_reach())
-            return [node for node, report in reports if report and not report.is_clock_set]
-
-        for node in {*unset(), *(mesh.neighbours.keys() & mesh.own_nodes_in_reach())}:
-            mesh.send(node, TimeIs(self.clock.wall_ms()))
-        await mesh.until(lambda: not unset(), CLOCKS_S)  # so that this visit collects the corrections too
 
     def why_unreached(self, node: str) -> str:
         if self.mesh.reaches(node) and not self.mesh.carries_bulk(node):

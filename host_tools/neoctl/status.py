@@ -9,6 +9,7 @@ from msgspec import Struct
 from agent_neo.housekeeping.clones import explain_clash
 from agent_neo.ledger.membership import Member
 from agent_neo.metabolism.report import Report, report_of
+from neoctl.clocks import ClockStatus
 from neoctl.printing import print_table, say
 from neoctl.session import Session
 
@@ -26,6 +27,7 @@ class NodeStatus(Struct):
     can: tuple[str, ...]
     duplicates: int
     dropped: int
+    clock: ClockStatus | None
 
 
 class FleetStatus(Struct):
@@ -59,7 +61,8 @@ def status_of(session: Session, node: Member, clone_serials: Mapping[str, set[st
         faults.append("Its clock has not been set. The times on its records are corrected once it is.")
     readings = (report.battery_pct, report.temp_c, report.release or None)
     mesh_facts = (report.can, report.duplicates, report.dropped)
-    return NodeStatus(node.name, node.did, state, reason, *readings, links, tuple(faults), *mesh_facts)
+    clock = session.clocks.status_of(node.did)
+    return NodeStatus(node.name, node.did, state, reason, *readings, links, tuple(faults), *mesh_facts, clock)
 
 
 def fleet_status(session: Session) -> FleetStatus:
@@ -83,7 +86,7 @@ def print_status(status: FleetStatus) -> None:
         return None if value is None else f"{value:.0f}{unit}"
 
     print_table(
-        ("NODE", "STATE", "BATTERY", "HEAT", "LINKS", "DUPLICATES", "RELEASE", "REASON"),
+        ("NODE", "STATE", "BATTERY", "HEAT", "LINKS", "DUPLICATES", "CLOCK", "RELEASE", "REASON"),
         (
             (
                 n.name,
@@ -92,6 +95,7 @@ def print_status(status: FleetStatus) -> None:
                 reading(n.temp_c, " °C"),
                 len(n.links),
                 n.duplicates,
+                n.clock,
                 n.release,
                 n.reason,
             )

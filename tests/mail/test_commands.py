@@ -12,21 +12,16 @@ SECRET = "The gate code is 4711-marmalade"
 ANSWER = "Thanks, the key is under the rhubarb"
 
 
-def enroll_owner(rig, name):
-    folder = rig.scratch / name
+def enroll_ben(rig):
+    folder = rig.scratch / "ben"
     secrets = {"NEO_PASSPHRASE": PASSPHRASE, "NEO_NEW_PASSPHRASE": PASSPHRASE}
-    rig.ctl("enroll", name, "--role", "owner", "--out", folder, **secrets)
+    rig.ctl("enroll", "ben", "--role", "owner", "--out", folder, **secrets)
     return {"NEO_FLEET": str(folder)}
 
 
 def enroll_host(rig, name, **owner):
     rig.ctl("enroll", name, "--role", "host", "--out", rig.scratch / name, NEO_PASSPHRASE=PASSPHRASE, **owner)
     return {"NEO_FLEET": str(rig.scratch / name)}
-
-
-def introduce(rig, *hosts):
-    """Until these hosts and the founder's know the same members."""
-    eventually(lambda: len({rig.ctl("members", **host).stdout for host in (*hosts, {})}) == 1)
 
 
 def piped(rig, data, *arguments):
@@ -46,9 +41,9 @@ def files_with(folder, text):
 
 def test_message_waits_on_a_relay_that_cannot_read_it_and_is_answered(rig):
     rig.add("relay")
-    ben = enroll_owner(rig, "ben")
+    ben = enroll_ben(rig)
     rig.start("relay")
-    introduce(rig, ben)
+    assert rig.json("inbox", **ben) == []
 
     sent = rig.json("send", "ben", SECRET)
 
@@ -67,12 +62,13 @@ def test_message_waits_on_a_relay_that_cannot_read_it_and_is_answered(rig):
 def test_message_crosses_a_third_owners_node_after_everyone_was_offline(rig_on_each_broker):
     rig = rig_on_each_broker
     rig.add("relay")
-    ben, cy = enroll_owner(rig, "ben"), enroll_owner(rig, "cy")
+    ben, cy = enroll_ben(rig), {"NEO_FLEET": str(rig.scratch / "cy")}
+    secrets = {"NEO_PASSPHRASE": PASSPHRASE, "NEO_NEW_PASSPHRASE": PASSPHRASE}
+    rig.ctl("enroll", "cy", "--role", "owner", "--out", rig.scratch / "cy", **secrets)
+    rig.ctl("enroll", "barn", "--board", "simulated", "--out", rig.state("barn"), **secrets, **ben)
     rig.start("relay")
-    introduce(rig, ben, cy)
-    barn = ("--board", "simulated", "--out", rig.state("barn"))
-    rig.ctl("enroll", "barn", *barn, NEO_PASSPHRASE=PASSPHRASE, **ben)
-    introduce(rig, ben, cy)
+    for host in (ben, cy):
+        rig.ctl("members", **host)
 
     assert "No node is in reach" in rig.ctl("send", "ben", SECRET, "--offline", **cy).stderr
     rig.ctl("send", "barn", ANSWER, **cy)
@@ -97,12 +93,12 @@ def test_message_crosses_a_third_owners_node_after_everyone_was_offline(rig_on_e
 @pytest.mark.slow
 def test_later_host_is_given_earlier_messages_and_a_revoked_one_no_new_ones(rig):
     rig.add("relay")
-    ben = enroll_owner(rig, "ben")
+    ben = enroll_ben(rig)
     rig.start("relay")
-    introduce(rig, ben)
     rig.ctl("send", "ben", SECRET)
+    rig.ctl("inbox", **ben)
+    rig.ctl("inbox")
     tablet = enroll_host(rig, "tablet", **ben)
-    introduce(rig, tablet, ben)
     assert "no key yet to 1 message" in rig.ctl("inbox", **tablet).stderr
 
     assert "Passed" not in rig.ctl("inbox", "--offline", **ben).stderr

@@ -82,26 +82,31 @@ class CatchUp:
     def compare_again(self) -> None:
         for peer, partner in self.partners.items():
             partner.promising, partner.withheld = set(partner.holds), {}
-            self.compare_with(peer)
+            self.compare_with(peer, both_ways=True)
         self._pull()
 
-    def compare_with(self, peer: Peer) -> None:
+    def compare_with(self, peer: Peer, *, both_ways: bool = False) -> None:
         if partner := self.partners.get(peer):
+            partner.has_answered &= not both_ways
             partner.compared_s = self._clock.now_s()
             self._checking.within(self._peers.compare_every_s(peer))
             journals = self._offering.journals(peer) if partner.takes_journals else []
-            self._peers.send(peer, Compare(self._digest_for(peer), journals, self._peers.takes_journals))
+            compare = Compare(self._digest_for(peer), journals, self._peers.takes_journals, both_ways)
+            self._peers.send(peer, compare)
 
     def tell(self, peer: Peer, logs: Iterable[LogId], lane: Lane | None = None) -> None:
         if extents := self._offering.extents(peer, logs):
             self._peers.send(peer, Heads(extents, bool(self._ledger.trouble)), lane)
 
     def on_compare(self, peer: Peer, compare: Compare) -> None:
+        if compare.wants_yours:
+            self.compare_with(peer)
         partner = self._partner(peer)
         partner.takes_journals, partner.unanswered = compare.takes_journals, 0
-        if compare.fleet_digest == self._offering.fleet_digest.total:
+        partner.has_answered = compare.fleet_digest == self._offering.fleet_digest.total
+        if partner.has_answered:
             partner.holds |= self._offering.fleet
-            partner.has_answered = True
+            partner.differing = None
         else:
             differ = Differ(next(self._ids), self._offering.fleet_digest.sums())
             partner.differing = (differ.id, len(differ.sums), self._offering.fleet.copy())

@@ -59,6 +59,7 @@ class Compare(_Exchange, frozen=True):
     fleet_digest: int
     journals: Extents
     takes_journals: bool
+    wants_yours: bool  # what we were told before may have been of no use to us then
 
 
 class Differ(_Exchange, frozen=True):

@@ -14,5 +14,12 @@ async def find_nodes(mesh: Mesh) -> None:
 
 async def catch_up(mesh: Mesh, timeout_s: float | None) -> None:
     catching_up = mesh.catch_up
-    await mesh.until(lambda: all(map(catching_up.has_answered, catching_up.partners)), ANSWER_S)
-    await mesh.until(lambda: not any(map(catching_up.is_behind, catching_up.partners)), timeout_s)
+
+    def have_answered() -> bool:
+        return all(map(catching_up.has_answered, catching_up.partners))
+
+    while True:  # an enrolment that arrives makes us ask again, for its member's logs
+        is_answered = await mesh.until(have_answered, ANSWER_S)
+        await mesh.until(lambda: not any(map(catching_up.is_behind, catching_up.partners)), timeout_s)
+        if not is_answered or have_answered():
+            return

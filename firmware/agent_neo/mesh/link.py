@@ -45,6 +45,7 @@ class Link:
         self.peer = channel.peer
         self.flow = Flow()
         self.is_open = True
+        self.was_unknown = False  # its peer's enrolment had not reached us, so we ignored its gossip
         self.sent_bytes = self.received_bytes = self.dropped = 0
         #: What this end asks for, and what both do.
         self.we_meter, self.we_carry, self.we_are_busy = False, Carries.ALL, False

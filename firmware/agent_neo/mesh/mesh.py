@@ -94,6 +94,8 @@ class Mesh:
 
     def close(self) -> None:
         self._is_open = False
+        with suppress(ValueError):
+            self._ledger.listeners.remove(self._ledger_grew)
         self.statuses.say_goodbye()
         self.links.close()
         for transport in self.linking.transports:
@@ -209,6 +211,7 @@ class Mesh:
     def link_up(self, link: Link) -> None:
         if not is_guest(link.peer):
             log.info("Linked to %s", self.name_of(link.peer))
+        link.was_unknown = not self.membership.active(did_of_peer(link.peer))
         self._review_neighbours()
         self.linking.link_up(link)
         self.catch_up.meet(link.peer)

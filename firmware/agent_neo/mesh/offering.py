@@ -26,7 +26,7 @@ class Offering:
 
     def review(self, logs: Iterable[LogId]) -> None:
         """They have changed, or which of their records are void has."""
-        for log in logs:
+        for log in sorted(logs):
             self.logs[tag := tag_of(log)] = log
             if log.stream == "fleet" and (spans := self.held(log)):
                 self.fleet[log] = spans

@@ -62,10 +62,10 @@ class Replication:
     def grew(self, logs: set[LogId]) -> None:
         is_in_doubt, self._revision = self._revision != self._ledger.revision, self._ledger.revision
         self._offering.review(self._ledger.store.logs if is_in_doubt else logs)
-        self.spreading.grew(logs)
-        if is_in_doubt:
+        if is_in_doubt:  # first, so that a new host is behind before it hears that we have its enrolment
             self.catch_up.compare_again()
             self.changed()
+        self.spreading.grew(logs)
 
     def review(self) -> None:
         mesh, catch_up = self._mesh, self.catch_up

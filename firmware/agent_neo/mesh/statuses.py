@@ -23,6 +23,7 @@ from agent_neo.runtime.scheduler import Scheduler
 
 ROUTINE_ON_METERED_S = 3600.0
 RIVAL_PAUSE_S = 60.0
+COMPARE_EVERY_S = 900.0
 
 _STATUSES_A_PACKET = PACKET_BYTES_MAX // STATUS_BYTES_MAX // 2
 _OLD_STATUSES_MAX = 20  # of our own; a restart meets only a few
@@ -65,6 +66,7 @@ class Compare(Message, frozen=True, array_like=True):
 
     total: int
     sums: Sums | None = None
+    wants_yours: bool = False
 
 
 class Statuses:
@@ -99,6 +101,7 @@ class Statuses:
         self._held_back: dict[Peer, set[Tag]] = defaultdict(set)
         self._announcing = scheduler.alarm("Announcing", self._announce)
         self._correcting = scheduler.alarm("Announcing", self._correct)
+        self._comparing = scheduler.alarm("Comparing statuses", self._compare_again)
         self._announced = Place()
         self._releasing = scheduler.alarm("Sending statuses", self._release)
         self._telling = scheduler.alarm("Reacting to statuses", changed)
@@ -145,7 +148,9 @@ class Statuses:
                 self._tell(peer, [self.heard[peer].signed])
             if is_guest(peer):
                 self._tell(peer, [heard.signed for heard in self.heard.values()])
-        self.compare_with(peer for peer in new if not (is_guest(peer) or is_guest(self._me)))
+        # Whoever dialled starts, unless it has only just become known to us.
+        ours = (peer for peer in new if neighbours[peer].channel.is_dialled or neighbours[peer].was_unknown)
+        self.compare_with(peer for peer in ours if not (is_guest(peer) or is_guest(self._me)))
 
     def say_goodbye(self) -> None:
         """One status with no links spares each neighbour a status of its own, now and on our return."""
@@ -154,6 +159,11 @@ class Statuses:
     def compare_with(self, peers: Iterable[Peer]) -> None:
         for peer in peers:
             self._send(peer, Compare(self._digest.total))
+            self._comparing.within(COMPARE_EVERY_S)
+
+    def _compare_again(self) -> None:
+        links = self._neighbours.items()
+        self.compare_with(peer for peer, link in links if link.channel.is_dialled and not link.is_metered)
 
     def on_compare(self, peer: Peer, compare: Compare) -> None:
         """Each side's sums earn it notices of what differs. It then asks one peer for each."""
@@ -161,8 +171,8 @@ class Statuses:
             return
         if is_guest(peer):
             self._tell(peer, [heard.signed for heard in self.heard.values()])
-        elif compare.sums is None:
-            self._send(peer, Compare(self._digest.total, self._digest.sums()))
+        elif compare.sums is None or compare.wants_yours:
+            self._send(peer, Compare(self._digest.total, self._digest.sums(), compare.sums is None))
         if compare.sums and (tags := self._digest.differing(compare.sums)[1]):
             self._send(peer, Notices([(tag, self.version_of(tag)) for tag in tags], is_old_news=True))
 

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from agent_neo.hardware.interfaces import State
+from agent_neo.housekeeping.time_signals import ClockReport
 from agent_neo.mesh.mesh import Mesh
 from agent_neo.runtime.codec import decode
 from agent_neo.runtime.errors import Invalid
@@ -16,6 +17,7 @@ class Report(Struct, frozen=True, omit_defaults=True):
     release: str = ""
     faults: tuple[str, ...] = ()
     is_clock_set: bool = True
+    clock: ClockReport | None = None
     clashes: tuple[tuple[str, str], ...] = ()  # its neighbours that are clones: the DID, and the serial
     can: tuple[str, ...] = ()  # what it offers the fleet
     duplicates: int = 0

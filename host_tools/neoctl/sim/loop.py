@@ -42,7 +42,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         """It is done at once and known later, so power may fail in between."""
         future: asyncio.Future[T] = self.create_future()
         result = func(*args)
-        self.call_later(CARD_S, lambda: future.done() or future.set_result(result))
+        self.call_later(CARD_S, lambda: None if future.done() else future.set_result(result))
         return future
 
 

@@ -5,6 +5,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from agent_neo.catalogue import KINDS
 from agent_neo.feature import Feature, Services
@@ -64,6 +65,9 @@ class Member:
         self.did = self.credentials.key.did
         #: What it runs besides the mesh.
         self.features: Callable[[Services], Iterable[Feature]] = lambda services: ()
+        #: The fields of its report that those fill in.
+        self.describe: Callable[[], Mapping[str, Any]] = dict
+        self._reported: Report | None = None
         self._radio = radio
         self._briefing = briefing
         self._running: tuple[Services, Antenna] | None = None
@@ -89,9 +93,15 @@ class Member:
         services.mesh.linking.transports.append(antenna)
         services.plug_in(*self.features(services))
         if credentials.role == "node":
-            report = Report("active", battery_pct=None if self.is_mains else 80.0)
-            services.mesh.statuses.publish(encode(report), is_mains=self.is_mains)
+            self._reported = None
+            self.report()
         services.mesh.start()
+
+    def report(self) -> None:
+        report = Report("active", battery_pct=None if self.is_mains else 80.0, **self.describe())
+        if self._running and report != self._reported:
+            self._reported = report
+            self.services.mesh.statuses.publish(encode(report), is_mains=self.is_mains)
 
     async def stop(self) -> None:
         services, self._running = self.services, None

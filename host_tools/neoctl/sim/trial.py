@@ -103,7 +103,10 @@ class Trial:
             if self._is_recording:
                 self._record(node, Reading("temperature", round(self._draw.gauss(10, 3), 1)))
 
-        yield Timekeeper(services, read_clock).feature()
+        timekeeper = Timekeeper(services, read_clock)
+        node.describe = lambda: {"is_clock_set": timekeeper.is_set, "clock": timekeeper.report()}
+        services.mesh.watchers.append(node.report)
+        yield timekeeper.feature()
         yield Feature(chores=[Chore("Reading the sensors", READ_EVERY_S, read_sensor)])
         self._work[node.did] = Work(services)
         yield from self._work[node.did].features()

@@ -146,7 +146,7 @@ class Store:
         if commit.start == self.tail:  # else a reload has seen it already
             if commit.size_bytes <= PUSH_BYTES_MAX:
                 self._commit = commit  # it is about to be read back, for peers
-            for log in self._index(commit):
+            for log in sorted(self._index(commit)):
                 self.logs[log] = self.held(log) | self._ring_logs[log]
                 self._note_change(log)
 
@@ -172,7 +172,7 @@ class Store:
         self._is_blind = bool(self.missing_laps) or not all(
             one.size_bytes for one in archive.segments.values()
         )
-        for log in self.logs.keys() | self.archive.logs.keys() | self._ring_logs.keys():
+        for log in self.logs | self.archive.logs | self._ring_logs:
             before = self.held(log)
             now = self.archive.logs.get(log, NOTHING) | self._ring_logs.get(log, NOTHING)
             if now.spans != before.spans:
