@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-DEFAULT_DAYS = 10 / 24 / 60
+DEFAULT_DAYS = 5 / 24 / 60
 
 
 class Scenario(Struct, frozen=True):
@@ -14,7 +14,7 @@ class Scenario(Struct, frozen=True):
     sleeps: int = 4
     crashes: int = 2
     clock_jumps: int = 2
-    records: int = 200
+    records: int = 100
     jobs: int = 2
 
 

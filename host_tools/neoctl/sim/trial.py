@@ -27,8 +27,8 @@ from neoctl.sim.work import Work
 # Nodes stand near the points of a grid, each within range of about ten others.
 SCATTER, RANGE = 0.3, 1.9
 MAINS_SHARE = 0.1
-JOINING_S = 90.0
-READ_EVERY_S = 300.0
+JOINING_S = 60.0
+READ_EVERY_S = 240.0
 OUTAGE_S_MIN, OUTAGE_SHARE = 60.0, 0.25  # of the run
 SETTLING_S_MAX = 1800.0
 TEXT_BYTES = 150  # 200 characters
