@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from agent_neo.ledger.membership import Member
 from agent_neo.ledger.settings import Setting, choice, names, number, switch
+from agent_neo.runtime.limits import CLUSTER_SERVERS_MAX
 
 DEFAULT_PORT = 8883
 
@@ -27,6 +28,11 @@ class Address(NamedTuple):
     def is_loopback(self) -> bool:
         return self.host in ("localhost", "::1") or re.fullmatch(r"127(\.\d+){3}", self.host) is not None
 
+    @property
+    def is_auto(self) -> bool:
+        """Whichever the network hands out, so that only mDNS can tell it."""
+        return self.host == "auto"
+
 
 def _address(text: str) -> Address | None:
     if not text:
@@ -43,6 +49,14 @@ def _name_or_ipv4(host: str) -> str:
     return str(IPv4Address(host)) if host.rpartition(".")[2].isdigit() else host.lower()
 
 
+def _servers(text: str) -> tuple[Address, ...]:
+    with suppress(ValueError):
+        servers = tuple(dict.fromkeys(filter(None, map(_address, text.replace(",", " ").split()))))
+        if len(servers) <= CLUSTER_SERVERS_MAX and not any(server.is_auto for server in servers):
+            return servers
+    raise ValueError(f"up to {CLUSTER_SERVERS_MAX} of HOST or HOST:PORT, separated by commas")
+
+
 def _extra(text: str) -> tuple[str, float]:
     found = re.fullmatch(r"([0-9]{4}-[0-9]{2}) ([0-9]{1,9}(?:\.[0-9]{1,6})?)", text)
     if text and not found:
@@ -51,8 +65,14 @@ def _extra(text: str) -> tuple[str, float]:
 
 
 ADDRESS = Setting(
-    "address", "", _address, "Where others reach the node. Empty: it only dials out.", one_node_only=True
+    "address",
+    "",
+    _address,
+    "Where others reach the node. auto: wherever mDNS finds it. Empty: it only dials out.",
+    one_node_only=True,
 )
+MDNS = Setting("mdns", "true", switch, "Announce the node, and look for others, on the local network.")
+CLUSTER = Setting("cluster", "", _servers, "The servers of a broker cluster to dial and be dialled through.")
 PEERS = Setting("peers", "", names, "The only nodes that this one dials. Empty: any.")
 BROKER = Setting(
     "broker",
@@ -74,7 +94,7 @@ METERED_EXTRA_MB = Setting(
     one_node_only=True,
 )
 
-MESH_SETTINGS = (ADDRESS, PEERS, BROKER, KEEP_ALL, METERED, METERED_MB, METERED_EXTRA_MB)
+MESH_SETTINGS = (ADDRESS, MDNS, CLUSTER, PEERS, BROKER, KEEP_ALL, METERED, METERED_MB, METERED_EXTRA_MB)
 
 
 def names_link(metered: tuple[str, ...], peer: Member | None, via: str) -> bool:

@@ -22,7 +22,8 @@ class AddressBook:
         if self._read_at != (now := (mesh.membership, self._settings.revision)):
             self._read_at, self._all, before = now, {}, self._fixed
             nodes = [node for node in mesh.membership.nodes() if node.did != mesh.did]
-            self._fixed = {n.did: fixed for n in nodes if (fixed := self._settings.get(ADDRESS, n))}
+            given = ((node.did, self._settings.get(ADDRESS, node)) for node in nodes)
+            self._fixed = {node: fixed for node, fixed in given if fixed and not fixed.is_auto}
             for node in (node.did for node in nodes):
                 fixed = self._fixed.get(node)
                 if addresses := list(dict.fromkeys(filter(None, [fixed, *self._heard.get(node, ())]))):
@@ -34,9 +35,10 @@ class AddressBook:
     def heard_of(self, node: str, address: Address) -> None:
         """Only a hint: whatever answers there must still prove that it is the node."""
         if self._mesh.membership.active(node) and node != self._mesh.did:
-            others = [known for known in self._heard[node] if known != address]
-            is_new = len(others) == len(self._heard[node])
-            self._heard[node] = [address, *others][:ADDRESSES_A_NODE_MAX]
-            if is_new:
+            before = self._heard[node]
+            self._heard[node] = list(dict.fromkeys([address, *before]))[:ADDRESSES_A_NODE_MAX]
+            if self._heard[node] != before:
                 self._read_at = ()
+            # A node that wakes at its old address should not wait for our next retry either.
+            if address not in before or node not in self._mesh.reachable:
                 self._mesh.linking.found(node)

@@ -4,49 +4,35 @@ import asyncio
 import re
 import secrets
 import ssl
-from collections.abc import Callable, Collection
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Collection
 from functools import partial
 
 from agent_neo.identity.credentials import Credentials
 from agent_neo.mesh.channel import ChannelEvents
 from agent_neo.mesh.settings import Address
-from agent_neo.mesh.signal import Peer, peer_of
+from agent_neo.mesh.signal import peer_of
 from agent_neo.mesh.transports import topics
 from agent_neo.mesh.transports.addresses import AddressBook
+from agent_neo.mesh.transports.calling import (
+    DIAL_TIMEOUT_S,
+    GREETING_TIMEOUT_S,
+    SESSION,
+    BrokeredChannel,
+    repeat_until,
+)
 from agent_neo.mesh.transports.mqtt import MqttConnection
 from agent_neo.mesh.transports.tls import connect_tls, explain_failure
 from agent_neo.runtime.errors import Unavailable
-
-DIAL_TIMEOUT_S = 5.0
-GREETING_TIMEOUT_S = 20.0  # once something answers, a lossy link needs time for resends
-HELLO_EVERY_S = 0.25
+from agent_neo.runtime.limits import ADDRESSES_A_NODE_MAX
 
 # A link's own frames are longer than a goodbye, and none comes before the welcome.
 WELCOME, BYE = b"W", b"B"
-_SESSION = rb"([0-9a-f]{0,16})"
-_HELLO = re.compile(rb"([\w-]{11}) " + _SESSION)
-_WELCOME = re.compile(WELCOME + _SESSION)
-
-
-@dataclass(eq=False)
-class _Channel:
-    peer: Peer
-    is_dialled: bool
-    publish: Callable[[bytes], None]
-    hang_up: Callable[[], None]
-    via = "direct"
-
-    def send(self, frame: bytes) -> None:
-        self.publish(frame)
-
-    def close(self) -> None:
-        self.hang_up()
+_HELLO = re.compile(rb"([\w-]{11}) " + SESSION)
+_WELCOME = re.compile(WELCOME + SESSION)
 
 
 class Direct:
-    via = _Channel.via
+    via = "direct"
 
     def __init__(
         self, credentials: Credentials, session: str, book: AddressBook, events: ChannelEvents
@@ -57,7 +43,7 @@ class Direct:
         self._session = session.encode()
         self._events = events
         self._home: MqttConnection | None = None
-        self._callers: dict[str, _Channel] = {}  # by client id
+        self._callers: dict[str, BrokeredChannel] = {}  # by client id
 
     @property
     def is_listening(self) -> bool:
@@ -78,8 +64,11 @@ class Direct:
                 raise
 
     async def dial(self, node: str) -> None:
-        causes = []
-        for address in self.book.all().get(node, ()):
+        causes: dict[Address, str] = {}
+        # Read again each time: the node may announce itself while an old address keeps us waiting.
+        while len(causes) <= 2 * ADDRESSES_A_NODE_MAX and (
+            address := next((one for one in self.book.all().get(node, ()) if one not in causes), None)
+        ):
             connection = None
             try:
                 async with asyncio.timeout(DIAL_TIMEOUT_S) as deadline:
@@ -92,10 +81,10 @@ class Direct:
                     return await self._greet(node, connection)
             except TimeoutError:
                 frozen = "only its broker answers, so it is frozen, or has revoked or cut us off"
-                causes.append(f"{address}: {frozen if connection else 'no answer'}")
+                causes[address] = frozen if connection else "no answer"
             except OSError as error:
-                causes.append(f"{address}: {explain_failure(error)}")
-        raise Unavailable("; ".join(causes))
+                causes[address] = explain_failure(error)
+        raise Unavailable("; ".join(f"{address}: {cause}" for address, cause in causes.items()))
 
     def close(self) -> None:
         if self._home:
@@ -103,7 +92,7 @@ class Direct:
 
     async def _greet(self, node: str, connection: ssl.SSLSocket) -> None:
         client, ended = secrets.token_urlsafe(8), asyncio.Event()
-        channel: _Channel | None = None
+        channel: BrokeredChannel | None = None
 
         def heard(_: str, frame: bytes) -> None:
             nonlocal channel
@@ -113,7 +102,8 @@ class Direct:
                 self._events.heard(channel, frame)
             elif mqtt.is_open and (welcome := _WELCOME.fullmatch(frame)):
                 publish = partial(mqtt.publish, topics.up(client))
-                channel = _Channel(peer_of(node, welcome[1].decode()), True, publish, mqtt.close)
+                peer = peer_of(node, welcome[1].decode())
+                channel = BrokeredChannel(peer, True, self.via, publish, mqtt.close)
                 ended.set()
                 self._events.opened(channel)
 
@@ -125,13 +115,9 @@ class Direct:
         mqtt = MqttConnection(connection, heard, closed, client)
         try:
             await mqtt.start(topics.down(client), will=(topics.up(client), BYE))
-            wait_s = HELLO_EVERY_S
-            while not ended.is_set():  # a node that is starting joins its broker a moment after us
-                mqtt.publish(topics.hello(self._did), client.encode() + b" " + self._session)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(wait_s):
-                        await ended.wait()
-                wait_s *= 1.5
+            # A node that is starting joins its broker a moment after us.
+            hello = client.encode() + b" " + self._session
+            await repeat_until(ended, partial(mqtt.publish, topics.hello(self._did), hello))
             if not channel:
                 raise ConnectionError("it closed the connection")
         except BaseException:
@@ -163,7 +149,8 @@ class Direct:
                 publish(BYE)
 
         publish(WELCOME + self._session)
-        channel = self._callers[client] = _Channel(peer_of(did, hello[2].decode()), False, publish, hang_up)
+        peer = peer_of(did, hello[2].decode())
+        channel = self._callers[client] = BrokeredChannel(peer, False, self.via, publish, hang_up)
         self._events.opened(channel)
 
     def _lost_home(self) -> None:
