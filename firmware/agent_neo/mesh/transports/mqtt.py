@@ -14,7 +14,7 @@ from collections.abc import Callable
 from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
 from paho.mqtt.enums import CallbackAPIVersion
 
-from agent_neo.runtime.limits import LINK_BACKLOG_BYTES_MAX
+from agent_neo.runtime.limits import LINK_BACKLOG_BYTES_MAX, MQTT_BYTES_MAX
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,11 @@ class _PahoOver(Client):
 
     def _create_socket(self) -> ssl.SSLSocket:
         return self._connection
+
+    @property
+    def incoming_bytes(self) -> int:
+        """The stated size of the packet that is arriving. paho would gather up to 256 MiB."""
+        return self._in_packet["remaining_length"]
 
 
 class MqttConnection:
@@ -102,10 +107,14 @@ class MqttConnection:
             raise ConnectionError("it closed the connection, as it does to a stranger or a revoked member")
 
     def _read(self) -> None:
-        self._paho.loop_read()
-        # TLS may have decrypted more than paho took, and no readiness event will come for that.
-        while self._paho.socket() and self._connection.pending():
+        try:
             self._paho.loop_read()
+            # TLS may have decrypted more than paho took, and no readiness event will come for that.
+            while self._paho.socket() and self._connection.pending():
+                self._paho.loop_read()
+        except Exception as error:  # paho lets all kinds escape from a malformed packet
+            log.warning("A broker sent what is not MQTT (%r), so its connection is closed.", error)
+            return self.close()
         self._settle()
         while self._inbox:
             message = self._inbox.popleft()
@@ -113,6 +122,7 @@ class MqttConnection:
                 self._on_message(message.topic, bytes(message.payload))
             except Exception:  # the rest would wait for the next traffic
                 log.exception("A message from the broker could not be handled")
+        return None
 
     def _write(self) -> None:
         self._paho.loop_write()
@@ -124,7 +134,7 @@ class MqttConnection:
             return self.close()
         while self._backlog and (self._backlog[0][0].rc or self._backlog[0][0].is_published()):
             self._backlog_bytes -= self._backlog.popleft()[1]
-        if self._backlog_bytes > LINK_BACKLOG_BYTES_MAX:
+        if self._backlog_bytes > LINK_BACKLOG_BYTES_MAX or self._paho.incoming_bytes > MQTT_BYTES_MAX:
             return self.close()
         if self.is_open and self._writing != self._paho.want_write():
             self._writing = not self._writing
