@@ -9,7 +9,7 @@ from filelock import FileLock
 from agent_neo.identity.credentials import MEMBER_FILE
 from agent_neo.ledger.kinds import Role
 from agent_neo.ledger.settings import Setting
-from agent_neo.mesh.settings import ADDRESS
+from agent_neo.mesh.settings import ADDRESS, CLUSTER, MDNS
 from agent_neo.metabolism.settings import BOARD
 from agent_neo.runtime.durable import make_folder
 from agent_neo.runtime.errors import BadInput, NeoError
@@ -51,7 +51,7 @@ def init(
     if as_json:
         print_json({"name": name, "did": key.did, "folder": shown(folder)})
     say(f"Made a fleet in {folder}. Nothing can replace it or its passphrase, so run `neoctl backup`.")
-    say("Next: `neoctl enroll NAME --address HOST` for each node.")
+    say("Next: `neoctl enroll NAME --address auto` for each node.")
 
 
 @app.command()
@@ -60,7 +60,11 @@ def enroll(
     role: Annotated[Literal["node", "host", "owner"], typer.Option(help="What the member is.")] = "node",
     address: Annotated[
         str | None,
-        typer.Option(metavar="HOST[:PORT]", help="Where a node is reached. Default: on this computer only."),
+        typer.Option(
+            metavar="HOST[:PORT]",
+            help="Where a node is reached; auto: wherever mDNS finds it. "
+            "Default: through your cluster if you have one, else on this computer only.",
+        ),
     ] = None,
     board: Annotated[str | None, typer.Option(help="A node's hardware, such as pi-zero-2w.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to put the member's folder.")] = None,
@@ -82,10 +86,13 @@ def enroll(
         if role == "owner" and opened.me.owner != opened.credentials.founder:
             raise NeoError("Only the fleet's founder can enroll an owner.")
         settings: dict[Setting[Any], str] = {} if board is None else {BOARD: board}
+        is_trial = role == "node" and address is None and not opened.settings.get(CLUSTER, opened.owner)
         if role == "node":
-            settings[ADDRESS] = enrolment.trial_address(opened) if address is None else address
+            settings[ADDRESS] = enrolment.trial_address(opened) if is_trial else address or ""
         for setting, text in settings.items():
             setting.checked(text)
+        given = ADDRESS.parse(settings.get(ADDRESS, "").strip())
+        is_hidden = given and given.is_auto and not opened.settings.get(MDNS, opened.owner)
         owner = enrolment.unlock(opened, existing_passphrase)
         passphrase = new_passphrase(name, NEW_PASSPHRASE_VARIABLE) if role == "owner" else ""
         with FileLock(opened.folder / "enrolment.lock", mode=0o600):
@@ -100,7 +107,9 @@ def enroll(
         print_json({"name": name, "role": role, "did": key.did, "folder": shown(folder)})
     use = "`neod run --state DIR`" if role == "node" else "`neoctl --fleet DIR`"
     say(f"Enrolled {name}. Move {folder} to its computer, and use it there with {use}.")
-    if role == "node" and address is None:
+    if is_hidden:
+        say("mDNS is off, so nothing will find it. Run `neoctl config set mdns true`, or give it an address.")
+    if is_trial:
         say(f"It listens on {settings[ADDRESS]}, so only this computer can dial it. On a Pi, give --address.")
 
 
