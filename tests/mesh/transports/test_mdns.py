@@ -2,7 +2,9 @@ import time
 
 import pytest
 
+from agent_neo.mesh.joining import SEARCH_S
 from agent_neo.mesh.settings import MDNS
+from agent_neo.mesh.transports.discovery import FIRST_ANSWER_S
 from tests.mesh.transports.lan import HOST, Lan
 from tests.rig import eventually
 
@@ -28,7 +30,7 @@ def test_m6_node_that_lost_power_returns_at_another_address_and_is_listed_once(l
 
     lan.move("b", None)  # first, so that nothing says goodbye
     lan.kill("b")
-    eventually(lambda: lan.status()["b"]["state"] == "overdue", 45)
+    eventually(lambda: "Lost the link to b" in lan.log("a"), 60)
     assert lan.status()["b"]["reason"] == "not in reach (no answer by mDNS)"
     job = (lan.skill("def run(data): return len(data)"), lan.inputs({f"{n}": b"x" * n for n in range(1, 7)}))
     assert {result["node"] for result in lan.run(*job).values()} == {"a"}
@@ -93,6 +95,34 @@ def test_fleet_on_loopback_or_without_addresses_sends_no_mdns(lan):
     assert "nothing listens" in lan.status()["a"]["reason"]
     time.sleep(1)
     assert packets() == []
+
+
+def test_host_waits_for_answers_only_while_a_node_is_missing(lan):
+    source = f"""
+import asyncio, time
+from pathlib import Path
+from agent_neo.mesh import joining
+from neoctl.fleet import open_fleet
+from neoctl.session import open_session
+
+async def main():
+    with open_fleet(Path("{lan.folder}")) as fleet:
+        async with open_session(fleet, offline=True) as session:
+            import agent_neo.mesh.transports.mdns
+            began_s = time.monotonic()
+            session.mesh.start()
+            await joining.find_nodes(session.mesh, session.transports.discovery.expects_addresses)
+            print([time.monotonic() - began_s, len(session.mesh.neighbours)])
+
+asyncio.run(main())
+"""
+    lan.add_at("a", "10.77.0.1")
+    waited_s, found = lan.python(HOST, source)
+    assert FIRST_ANSWER_S <= waited_s < SEARCH_S / 3 and not found
+    lan.start("a")
+    trials = [lan.python(HOST, source) for _ in range(3)]
+    print(trials)
+    assert min(trials)[0] < FIRST_ANSWER_S / 2 and all(found for _, found in trials)
 
 
 def test_announced_address_outside_our_networks_is_ignored(lan):

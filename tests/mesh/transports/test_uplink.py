@@ -1,6 +1,7 @@
 """The connection to a cluster, against servers on loopback that follow a script."""
 
 import asyncio
+import time
 from contextlib import asynccontextmanager, suppress
 
 import pytest
@@ -109,6 +110,19 @@ def test_dead_server_is_left_for_another(tmp_path, death):
             assert [server.subscriptions for server in servers] == [1, 1]
 
     asyncio.run(main())
+
+
+def test_servers_that_take_no_clients_are_waited_for_as_long_as_an_election_takes(tmp_path, monkeypatch):
+    monkeypatch.setattr(uplink_module, "ELECTION_S", 1.0)
+
+    async def main():
+        async with uplink_to(tmp_path, Server(*["drops"] * 99)) as (uplink, _):
+            began_s = time.monotonic()
+            with pytest.raises(Unavailable, match="takes no clients"):
+                await uplink.ready()
+            return time.monotonic() - began_s
+
+    assert asyncio.run(main()) >= 1.0
 
 
 def test_members_spread_over_the_servers(tmp_path):

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import ssl
 from collections.abc import Sequence
 from typing import Protocol
@@ -23,7 +22,7 @@ SERVER_NAME = "agent-neo cluster"
 
 ANSWER_S = 10.0
 QUIET_S, METERED_QUIET_S = 60.0, 900.0  # longer than links go between pings
-ELECTION_S = 25.0  # NATS takes no new client until the servers that are left have chosen a leader
+ELECTION_S = 20.0  # NATS takes no new client until the servers that are left have chosen a leader
 LINGER_S = 30.0  # on a server that the setting no longer names, so that the change itself gets round
 
 
@@ -56,6 +55,7 @@ class Uplink:
         self._stirred = asyncio.Event()
         self._heard = asyncio.Event()
         self._leaving = scheduler.alarm("Leaving the cluster", self._hang_up)
+        self._giving_up = scheduler.alarm("The cluster", self._give_up_if_all_failed)
 
     def use(self, servers: Sequence[Address]) -> None:
         named = {str(server): server for server in servers}
@@ -161,8 +161,14 @@ class Uplink:
 
     def _failed(self, server: str, cause: str) -> None:
         self._dialing.failed(server, self._now_s(), cause, is_metered=self.is_metered)
-        may_be_electing = self._now_s() < (self._refused_since_s or -math.inf) + ELECTION_S
-        if self._servers.keys() <= self._dialing.failures.keys() and not may_be_electing:
+        self._give_up_if_all_failed()
+
+    def _give_up_if_all_failed(self) -> None:
+        """Only those who wait for us give up. We keep trying."""
+        since_s = self._refused_since_s
+        if since_s is not None and (election_left_s := since_s + ELECTION_S - self._now_s()) > 0:
+            self._giving_up.within(election_left_s)
+        elif self._servers and self._servers.keys() <= self._dialing.failures.keys():
             self._settled.set()
             if self.reports_outages:
                 advice = "Check the servers, and the `cluster` setting."
