@@ -1,6 +1,6 @@
 """The first moments on the mesh: finding the nodes in reach, and hearing what happened meanwhile."""
 
-from collections.abc import Callable
+from typing import Protocol, runtime_checkable
 
 from agent_neo.mesh.mesh import Mesh
 
@@ -9,9 +9,18 @@ STRAGGLERS_S = 1.0  # for the others, once one has
 ANSWER_S = 10.0
 
 
-async def find_nodes(mesh: Mesh, expects_addresses: Callable[[], bool] = lambda: False) -> None:
+@runtime_checkable
+class Searching(Protocol):
+    """A transport that may yet learn of more nodes to dial."""
+
+    def expects_addresses(self) -> bool: ...
+
+
+async def find_nodes(mesh: Mesh) -> None:
+    searching = [transport for transport in mesh.linking.transports if isinstance(transport, Searching)]
+
     def has_tried_all() -> bool:
-        return not mesh.linking.untried() and not expects_addresses()
+        return not mesh.linking.untried() and not any(one.expects_addresses() for one in searching)
 
     await mesh.until(lambda: mesh.neighbours or has_tried_all(), SEARCH_S)
     await mesh.until(has_tried_all, STRAGGLERS_S)

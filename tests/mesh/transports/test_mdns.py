@@ -41,6 +41,38 @@ def test_m6_node_that_lost_power_returns_at_another_address_and_is_listed_once(l
     assert [node["name"] for node in lan.json("status")["nodes"]] == ["a", "b"]
 
 
+def test_starting_node_waits_for_mdns_before_it_decides_that_it_is_alone(lan):
+    lan.add_at("a", "10.77.0.1")
+    lan.add_at("b", "10.77.0.2")
+    lan.start("a")
+    source = f"""
+import asyncio
+from contextlib import closing
+from pathlib import Path
+from agent_neo.feature import Services
+from agent_neo.identity.credentials import Credentials
+from agent_neo.ledger.ledger import Ledger
+from agent_neo.ledger.settings import Settings
+from agent_neo.mesh import joining
+from agent_neo.mesh.transports.attach import attach_transports
+from agent_neo.runtime.clock import SystemClock
+
+async def main():
+    node, settings, clock = Credentials.load(Path("{lan.state("b")}")), Settings(), SystemClock()
+    with closing(Ledger(node.folder, node.founder, clock)) as ledger:
+        ledger.attach(settings)
+        services = Services(node, ledger, settings, clock, as_guest=False)
+        attach_transports(node, services.mesh, settings, services.scheduler)
+        asyncio.get_running_loop().call_later(0.2, services.mesh.start)  # as after its broker has started
+        await joining.find_nodes(services.mesh)
+        print(len(services.mesh.neighbours))
+        await services.close()
+
+asyncio.run(main())
+"""
+    assert lan.python("b", source) == 1
+
+
 def test_address_that_appears_or_changes_after_the_start_is_followed(lan):
     lan.add_at("a", None)
     lan.start("a", wait=False)
@@ -81,7 +113,8 @@ def test_with_mdns_off_none_is_sent_and_fixed_addresses_work(lan):
     lan.add_at("a", "10.77.0.1", address="10.77.0.1")
     lan.add_at("b", "10.77.0.2")
     assert "mdns is off" in lan.status()["b"]["reason"]
-    lan.start("a", "b")
+    lan.start("a")
+    lan.start("b")
     assert links(lan) == {"a": ["b"], "b": ["a"]}
     assert packets() == []
 
@@ -111,7 +144,7 @@ async def main():
             import agent_neo.mesh.transports.mdns
             began_s = time.monotonic()
             session.mesh.start()
-            await joining.find_nodes(session.mesh, session.transports.discovery.expects_addresses)
+            await joining.find_nodes(session.mesh)
             print([time.monotonic() - began_s, len(session.mesh.neighbours)])
 
 asyncio.run(main())

@@ -1,6 +1,7 @@
 """Where each node may be found: the address that its owner gave, and those that were heard of."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from agent_neo.ledger.settings import Settings
 from agent_neo.mesh.mesh import Mesh
@@ -10,6 +11,8 @@ from agent_neo.runtime.limits import ADDRESSES_A_NODE_MAX
 
 class AddressBook:
     def __init__(self, mesh: Mesh, settings: Settings) -> None:
+        #: Whether more may be heard of in a moment.
+        self.expects_more: Callable[[], bool] = lambda: False
         self._mesh = mesh
         self._settings = settings
         self._heard: dict[str, list[Address]] = defaultdict(list)

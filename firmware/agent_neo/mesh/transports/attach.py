@@ -25,6 +25,7 @@ def attach_transports(
     direct = Direct(credentials, mesh.session, book, mesh.links)
     cluster = Cluster(credentials, mesh, settings, scheduler)
     discovery = Discovery(mesh, settings, book, scheduler)
+    book.expects_more = discovery.expects_addresses
     mesh.linking.transports += [direct, cluster]  # in the order in which they are tried
     mesh.watchers += [cluster.review, discovery.review]
     return Transports(direct, cluster, discovery)

@@ -52,6 +52,9 @@ class Direct:
     def dialable(self) -> Collection[str]:
         return self.book.all()
 
+    def expects_addresses(self) -> bool:
+        return self.book.expects_more()
+
     async def listen(self, broker: Address) -> None:
         """Join our own broker, to hear those who dial it."""
         async with asyncio.timeout(DIAL_TIMEOUT_S):

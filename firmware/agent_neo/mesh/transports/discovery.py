@@ -39,29 +39,19 @@ class Discovery:
         self._hints: dict[str, Bucket] = {}
         self._running: asyncio.Task[None] | None = None
         self._mdns: Mdns | None = None
-        self._began_asking_s = -math.inf
+        self._began_asking_s = math.inf  # not yet
         self._ask_after_s = ASK_FIRST_S
         self._asking = scheduler.alarm("Asking by mDNS", self._ask)
 
     def review(self) -> None:
-        mesh = self._mesh
-        if self._read_at == (now := (mesh.membership, self._settings.revision)):
-            return
-        self._read_at, before = now, self._others
-        me = mesh.membership.active(mesh.did)
-        nodes = mesh.membership.nodes() if me and mesh.setting(MDNS) else []
-        ports = {node.did: port for node in nodes if (port := self._announced_port(node))}
-        self._our_port = ports.pop(mesh.did, None)
-        self._others = {alias_of(mesh.membership.founder, node): node for node in ports}
+        self._read_settings()
         if not self._running and (self._our_port or self._others):
             self._began_asking_s = math.inf
             self._running = self._scheduler.spawn("mDNS", self._run())
-        elif self._others.keys() - before.keys():
-            self._ask_after_s = ASK_FIRST_S
-            self._asking.within(chance.source.uniform(0, 1 + len(mesh.reachable) / 10))
 
     def expects_addresses(self) -> bool:
         """Whether a node is out of reach, and its answer could still be on the way."""
+        self._read_settings()  # a restored node asks before its mesh has started
         patience_s = OTHER_ANSWERS_S if self._mesh.neighbours else FIRST_ANSWER_S
         is_early = self._now_s() < self._began_asking_s + patience_s
         return is_early and any(alias not in self._hints for alias in self._lost())
@@ -74,6 +64,19 @@ class Discovery:
         if node not in self._others.values():
             return "its address is auto, but mdns is off"
         return "no answer by mDNS" if self._mdns else "this computer is on no network that carries mDNS"
+
+    def _read_settings(self) -> None:
+        mesh = self._mesh
+        if self._read_at == (now := (mesh.membership, self._settings.revision)):
+            return
+        self._read_at, before = now, self._others
+        nodes = mesh.membership.nodes() if mesh.membership.active(mesh.did) and mesh.setting(MDNS) else []
+        ports = {node.did: port for node in nodes if (port := self._announced_port(node))}
+        self._our_port = ports.pop(mesh.did, None)
+        self._others = {alias_of(mesh.membership.founder, node): node for node in ports}
+        if self._mdns and self._others.keys() - before.keys():
+            self._ask_after_s = ASK_FIRST_S
+            self._asking.within(chance.source.uniform(0, 1 + len(mesh.reachable) / 10))
 
     def _announced_port(self, node: Member) -> int | None:
         address = self._settings.get(ADDRESS, node)
@@ -127,11 +130,10 @@ class Discovery:
 
     def _begin_asking(self, mdns: "Mdns") -> None:
         self._mdns, self._began_asking_s, self._ask_after_s = mdns, self._now_s(), ASK_FIRST_S
-        is_host = self._mesh.member.role == "host"
         if self._others:  # nodes often start together, and then one public answer serves them all
-            mdns.ask_everyone(in_private=is_host)
+            mdns.ask_everyone(in_private=self._mesh.member.role == "host")
         self._asking.within(ASK_FIRST_S)
-        for patience_s in (OTHER_ANSWERS_S, FIRST_ANSWER_S) if is_host else ():
+        for patience_s in (OTHER_ANSWERS_S, FIRST_ANSWER_S):
             self._scheduler.alarm("Waiting for mDNS", self._mesh.changed).within(patience_s + 0.02)
 
     def _ask(self) -> None:
