@@ -70,7 +70,7 @@ async def _run_in_one_role(
     services = Services(credentials, ledger, settings, clock, as_guest=(was_clone := is_clone()))
     log.info("Starting %s, %s", me.name, me.did)
 
-    direct = attach_transports(credentials, services.mesh, settings)
+    direct = attach_transports(credentials, services.mesh, settings, services.scheduler).direct
     broker = BrokerKeeper(credentials, services.mesh, direct)
     services.mesh.watchers.append(broker.apply_revocations)
     try:

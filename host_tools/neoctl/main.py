@@ -13,6 +13,7 @@ from neoctl.commands import (
     backup,
     carry,
     clock,
+    cluster,
     config,
     demo,
     jobs,
@@ -29,7 +30,7 @@ from neoctl.options import FleetOption, pass_fleet_down
 from neoctl.printing import say
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (demo, members, backup, nodes, links, run, mail, carry, sim):
+for module in (demo, members, backup, nodes, links, cluster, run, mail, carry, sim):
     app.add_typer(module.app)
 for name, group in {"jobs": jobs, "config": config, "proposals": proposals, "ledger": ledger}.items():
     app.add_typer(group.app, name=name)

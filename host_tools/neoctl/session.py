@@ -29,7 +29,7 @@ class Session(Services):
     def __init__(self, fleet: Fleet) -> None:
         super().__init__(fleet.credentials, fleet.ledger, fleet.settings, SystemClock(), as_guest=True)
         self.fleet = fleet
-        self.direct = attach_transports(fleet.credentials, self.mesh, fleet.settings)
+        self.transports = attach_transports(fleet.credentials, self.mesh, fleet.settings, self.scheduler)
         self.clashes = Clashes(self)
         self.clocks = Clocks(self)
 
@@ -88,7 +88,7 @@ class Session(Services):
     def why_unreached(self, node: str) -> str:
         if self.mesh.reaches(node) and not self.mesh.carries_bulk(node):
             return "in reach only by a metered link (see `neoctl allow`)"
-        failure = self.mesh.linking.dialing.failures.get(node)
+        failure = self.mesh.linking.dialing.failures.get(node) or self.transports.discovery.why_unheard(node)
         return f"not in reach ({failure})" if failure else "not in reach"
 
 

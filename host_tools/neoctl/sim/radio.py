@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from agent_neo.mesh.channel import ChannelEvents
 from agent_neo.mesh.metering import DIAL_BYTES
 from agent_neo.mesh.signal import Peer, did_of_peer
-from agent_neo.mesh.transports.direct import DIAL_TIMEOUT_S
+from agent_neo.mesh.transports.calling import DIAL_TIMEOUT_S
 from agent_neo.runtime.errors import Unavailable
 
 _WRAPPING_BYTES = 22 + 18  # TLS and MQTT
