@@ -2,12 +2,16 @@
 
 import asyncio
 import ssl
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import replace
 
 import pytest
 
 from agent_neo.hardware.simulated import press_simulated_button
+from agent_neo.identity import certificates
 from agent_neo.identity.credentials import Credentials
+from agent_neo.identity.keys import Key
+from agent_neo.mesh.settings import Address
 from agent_neo.mesh.transports import topics
 from agent_neo.mesh.transports.mqtt import MqttConnection
 from agent_neo.mesh.transports.tls import connect_tls
@@ -40,9 +44,9 @@ def test_records_jobs_and_journals_cross_nodes_that_are_not_neighbours(rig_on_ea
     eventually(lambda: rig.records("near", "job.receipt"))
 
 
-async def eavesdrop(context, address, node, did, subscription, stir):
+async def eavesdrop(context, address, node, did, key, subscription, stir):
     """What a client hears in a second, while it keeps greeting the node as `did`."""
-    heard = []
+    heard, hello = [], CLIENT.encode() + b" "
     connection = await connect_tls(context, address, node)
     mqtt = MqttConnection(connection, lambda topic, frame: heard.append(frame), lambda: None, CLIENT)
     try:
@@ -50,17 +54,19 @@ async def eavesdrop(context, address, node, did, subscription, stir):
             await mqtt.start(subscription)
         await asyncio.to_thread(stir)
         for _ in range(5):
-            mqtt.publish(topics.hello(did), CLIENT.encode() + b" ")
+            mqtt.publish(topics.hello(did), hello + b" " + key.sign("hello", node.encode() + hello))
             await asyncio.sleep(0.1)
     finally:
         mqtt.close()
     return heard
 
 
-def listen_as(rig, context, did, subscription=None, stir=lambda: None):
+def listen_as(rig, context, key, did=None, subscription=None, stir=lambda: None):
     node = rig.credentials("a").key.did
     return asyncio.run(
-        eavesdrop(context, rig.address("a"), node, did, subscription or topics.down(CLIENT), stir)
+        eavesdrop(
+            context, rig.address("a"), node, did or key.did, key, subscription or topics.down(CLIENT), stir
+        )
     )
 
 
@@ -69,7 +75,7 @@ def test_stranger_cannot_connect_and_a_member_cannot_pass_for_another(rig_on_eac
     rig.add("a", "b", "c")
     rig.start("a")
     b, c = rig.credentials("b"), rig.credentials("c")
-    assert b"W" in listen_as(rig, b.tls(server=False), b.key.did)
+    assert b"W" in listen_as(rig, b.tls(server=False), b.key)
 
     enrolment.found_fleet(rig.scratch / "other", "other", PASSPHRASE)
     stranger = Credentials.load(rig.scratch / "other").tls(server=False)
@@ -78,10 +84,39 @@ def test_stranger_cannot_connect_and_a_member_cannot_pass_for_another(rig_on_eac
     for context in (stranger, nobody):
         context.load_verify_locations(b.root_file)
         with pytest.raises((ConnectionError, ssl.SSLError)):
-            listen_as(rig, context, b.key.did)
+            listen_as(rig, context, b.key)
 
-    assert listen_as(rig, b.tls(server=False), c.key.did) == []
-    assert listen_as(rig, b.tls(server=False), c.key.did, "#", stir=rig.status) == []
+    assert listen_as(rig, b.tls(server=False), b.key, c.key.did) == []
+    assert listen_as(rig, b.tls(server=False), b.key, c.key.did, "#", stir=rig.status) == []
+
+
+def test_owner_cannot_pass_for_a_member_by_issuing_a_certificate_in_its_name(rig_on_each_broker, monkeypatch):
+    rig = rig_on_each_broker
+    rig.add("a", "b")
+    victim, impostor = (
+        rig.credentials("b"),
+        replace(rig.credentials("b"), folder=rig.scratch / "x", key=Key.generate()),
+    )
+    name = certificates._name
+    monkeypatch.setattr(
+        certificates, "_name", lambda did: name(victim.key.did if did == impostor.key.did else did)
+    )
+    chain = (
+        certificates.machine_certificate(rig.owner, impostor.key.did)
+        + (rig.folder / "owner.pem").read_bytes()
+    )
+    impostor.save(chain, victim.root_file.read_bytes())
+    rig.start("a")
+
+    assert listen_as(rig, impostor.tls(server=False), impostor.key, victim.key.did) == []
+
+    async def dial_the_impostor():
+        server = await asyncio.start_server(lambda *_: None, "127.0.0.1", 0, ssl=impostor.tls(server=True))
+        with closing(server), pytest.raises(ConnectionError, match="another node answers"):
+            address = Address(*server.sockets[0].getsockname())
+            await connect_tls(rig.credentials("a").tls(server=False), address, victim.key.did)
+
+    asyncio.run(dial_the_impostor())
 
 
 def test_revoked_node_can_neither_publish_nor_receive(rig_on_each_broker):
@@ -101,7 +136,7 @@ def test_revoked_node_can_neither_publish_nor_receive(rig_on_each_broker):
     eventually(lambda: (rig.state("stolen") / "neod.log").read_text().count("Listening") == 2)
     heard = []
     with suppress(ConnectionError):  # the embedded broker hangs up, and Mosquitto stays silent
-        heard = listen_as(rig, stolen.tls(server=False), stolen.key.did)
+        heard = listen_as(rig, stolen.tls(server=False), stolen.key)
     assert heard == []
     assert {name: node["links"] for name, node in rig.status().items()} == {"a": []}
     assert rig.records("a", "proposal") and not rig.records("stolen", "proposal")

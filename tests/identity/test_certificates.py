@@ -5,8 +5,9 @@ import pytest
 from cryptography import x509
 
 from agent_neo.identity.certificates import machine_certificate, owner_certificate, root_certificate
-from agent_neo.identity.credentials import Credentials, peer_did
+from agent_neo.identity.credentials import Credentials
 from agent_neo.identity.keys import Key
+from agent_neo.identity.peers import peer_did
 from agent_neo.runtime.errors import NeoError
 
 ADA, BOB, RIDGE, BARN = (Key(bytes([number]) * 32) for number in range(4))

@@ -4,7 +4,7 @@ import ssl
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct, json
 
@@ -12,7 +12,7 @@ from agent_neo.identity.keys import Key
 from agent_neo.identity.keystore import load_key, save_key
 from agent_neo.runtime.aside import set_aside
 from agent_neo.runtime.durable import read_json, write_file, write_json
-from agent_neo.runtime.errors import Invalid, NeoError
+from agent_neo.runtime.errors import NeoError
 from agent_neo.runtime.guarded import load_state, save_state
 
 MEMBER_FILE = "member.json"
@@ -130,13 +130,3 @@ def _damaged(folder: Path) -> Iterator[tuple[Path, bytes, bytes]]:
 
 def _spare(folder: Path) -> dict[str, bytes]:
     return load_state(folder / _SPARE, dict[str, bytes]) or {}
-
-
-def peer_did(connection: ssl.SSLSocket | ssl.SSLObject) -> str:
-    """The DID that the other end's verified certificate names."""
-    certificate: Any = connection.getpeercert()
-    for part in certificate["subject"]:
-        for field, value in part:
-            if field == "commonName":
-                return str(value)
-    raise Invalid("the peer's certificate names no DID")

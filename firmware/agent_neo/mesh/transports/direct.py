@@ -8,6 +8,7 @@ from collections.abc import Collection
 from functools import partial
 
 from agent_neo.identity.credentials import Credentials
+from agent_neo.identity.keys import verify
 from agent_neo.mesh.channel import ChannelEvents
 from agent_neo.mesh.settings import Address
 from agent_neo.mesh.signal import peer_of
@@ -22,12 +23,12 @@ from agent_neo.mesh.transports.calling import (
 )
 from agent_neo.mesh.transports.mqtt import MqttConnection
 from agent_neo.mesh.transports.tls import connect_tls, explain_failure
-from agent_neo.runtime.errors import Unavailable
+from agent_neo.runtime.errors import Invalid, Unavailable
 from agent_neo.runtime.limits import ADDRESSES_A_NODE_MAX
 
 # A link's own frames are longer than a goodbye, and none comes before the welcome.
 WELCOME, BYE = b"W", b"B"
-_HELLO = re.compile(rb"([\w-]{11}) " + SESSION)
+_HELLO = re.compile(rb"(([\w-]{11}) " + SESSION + rb") (.{64})", re.DOTALL)
 _WELCOME = re.compile(WELCOME + SESSION)
 
 
@@ -38,6 +39,7 @@ class Direct:
         self, credentials: Credentials, session: str, book: AddressBook, events: ChannelEvents
     ) -> None:
         self.book = book
+        self._key = credentials.key
         self._did = credentials.key.did
         self._tls = credentials.tls(server=False)
         self._session = session.encode()
@@ -120,6 +122,7 @@ class Direct:
             await mqtt.start(topics.down(client), will=(topics.up(client), BYE))
             # A node that is starting joins its broker a moment after us.
             hello = client.encode() + b" " + self._session
+            hello += b" " + self._key.sign("hello", node.encode() + hello)
             await repeat_until(ended, partial(mqtt.publish, topics.hello(self._did), hello))
             if not channel:
                 raise ConnectionError("it closed the connection")
@@ -143,7 +146,11 @@ class Direct:
     def _welcome(self, did: str, frame: bytes) -> None:
         assert self._home
         hello = _HELLO.fullmatch(frame)
-        if not hello or (client := hello[1].decode()) in self._callers or not self._events.admits(did):
+        if not hello or (client := hello[2].decode()) in self._callers or not self._events.admits(did):
+            return
+        try:  # Mosquitto goes by the name in a certificate, which any owner can forge
+            verify(did, "hello", self._did.encode() + hello[1], hello[4])
+        except Invalid:
             return
         publish = partial(self._home.publish, topics.down(client))
 
@@ -152,7 +159,7 @@ class Direct:
                 publish(BYE)
 
         publish(WELCOME + self._session)
-        peer = peer_of(did, hello[2].decode())
+        peer = peer_of(did, hello[3].decode())
         channel = self._callers[client] = BrokeredChannel(peer, False, self.via, publish, hang_up)
         self._events.opened(channel)
 

@@ -14,7 +14,8 @@ from amqtt.contexts import Action, BrokerConfig, ListenerConfig, ListenerType
 from amqtt.plugins.base import BaseAuthPlugin
 from amqtt.session import Session
 
-from agent_neo.identity.credentials import Credentials, peer_did
+from agent_neo.identity.credentials import Credentials
+from agent_neo.identity.peers import peer_did
 from agent_neo.mesh.transports import topics
 from agent_neo.runtime.limits import LINK_BACKLOG_BYTES_MAX, LINKS_MAX, MQTT_BYTES_MAX
 

@@ -5,14 +5,14 @@ import socket
 import ssl
 from collections.abc import Callable
 
-from agent_neo.identity.credentials import peer_did
+from agent_neo.identity.peers import peer_did, peer_name
 from agent_neo.mesh.settings import Address
 
 
 async def connect_tls(
     context: ssl.SSLContext, address: Address, did: str, answered: Callable[[], None] = lambda: None
 ) -> ssl.SSLSocket:
-    """Raises `OSError` unless `did` itself answers at `address`."""
+    """Raises `OSError` unless `did` itself, or a server of that name, answers at `address`."""
     loop = asyncio.get_running_loop()
     connection = context.wrap_socket(await _connect_tcp(address), do_handshake_on_connect=False)
     try:
@@ -25,7 +25,7 @@ async def connect_tls(
                 await _ready(connection.fileno(), loop.add_reader, loop.remove_reader)
             except ssl.SSLWantWriteError:
                 await _ready(connection.fileno(), loop.add_writer, loop.remove_writer)
-        if peer_did(connection) != did:
+        if (peer_did if did.startswith("did:") else peer_name)(connection) != did:
             raise ConnectionError("another node answers there")
     except BaseException:
         connection.close()

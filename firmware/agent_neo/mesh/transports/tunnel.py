@@ -4,7 +4,7 @@ import ssl
 import struct
 from contextlib import suppress
 
-from agent_neo.identity.credentials import peer_did
+from agent_neo.identity.peers import peer_did
 from agent_neo.runtime.limits import MQTT_BYTES_MAX
 
 # The carrier could cut or join its messages between TLS records, so a frame's length goes inside.
