@@ -110,7 +110,7 @@ class Report:
     more_tables: list[Table] = field(default_factory=list)  # for figures that are not beside `peer`
 
     def as_markdown(self) -> str:
-        tables = [table.as_markdown() for table in (Table(self.rows, peer=self.peer), *self.more_tables)]
+        tables = [t.as_markdown() for t in (Table(self.rows, peer=self.peer), *self.more_tables) if t.rows]
         notes = [f"- {name}: {text}" for name, text in self.context.items()]
         return "\n\n".join([*tables, "\n".join([*notes, *(f"- WRONG: {fault}" for fault in self.faults)])])
 

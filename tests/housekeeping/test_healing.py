@@ -61,7 +61,10 @@ def test_what_no_peer_has_is_reported_exactly_until_one_has_it_or_the_owner_acce
     rig.stop("b")
     before = readings(rig, "b")
 
-    scribble(first_segment(rig, "a"))
+    segment = first_segment(rig, "a")
+    rig.stop("a")  # or the host might collect them from its memory, and give them back
+    scribble(segment)
+    rig.start("a")
     report = rig.ctl("ledger", "repair", "a", status=1).stderr
 
     lost = sorted(seq for _, seq, _ in places(before) - places(readings(rig, "a")))
@@ -148,6 +151,8 @@ def test_node_stalls_with_the_reason_and_then_records_what_it_held(
     eventually(lambda: rig.status()["a"]["reason"] == f"it cannot record, because its disk is {trouble}", 90)
     set_sensor(rig, "a", 2)
     assert f"its disk is {trouble}" in rig.ctl("run", sample.MODEL, sample.IMAGES, status=1).stderr
+    if trouble == "read-only":
+        assert "No node in reach could store it" in rig.ctl("config", "set", "job_slots", 3).stderr
     set_sensor(rig, "a", 3)
     end(small_card)
 
@@ -157,3 +162,26 @@ def test_node_stalls_with_the_reason_and_then_records_what_it_held(
     assert times == sorted(set(times))
     assert f"its disk is {trouble}" in str(rig.records("a", "ledger.incident"))
     rig.ctl("ledger", "verify", "--state", rig.state("a"))
+
+
+@pytest.mark.slow
+def test_host_with_a_full_disk_says_that_it_collected_nothing(rig):
+    rig.add("a")
+    fit_sensor(rig, "a", every_s=0.01, count=40)
+    rig.start("a")
+    disk = rig.scratch / "disk"
+    disk.mkdir()
+    if subprocess.run([needs.program("mount"), "-t", "tmpfs", "-o", "size=8m", "disk", disk]).returncode:
+        needs.missing("the right to mount a tmpfs")
+    try:
+        shutil.copytree(rig.folder, disk / "fleet", ignore=shutil.ignore_patterns("nodes"))
+        fill(disk)
+        done = eventually(
+            lambda: (
+                (done := rig.ctl("ledger", "collect", "--fleet", disk / "fleet", status=None)).returncode
+                and done
+            )
+        )
+        assert done.returncode == 1 and "its disk is full" in done.stderr and "Collected" not in done.stderr
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
