@@ -72,11 +72,12 @@ def _measure(options: argparse.Namespace, scratch: Path) -> Report:
     )
     findings = suite.measure()
     report = Tables(findings, losses_pct).report()
+    checked = sum(found.checked for found in findings.values())
     report.context = {
         "Machine": machine,
         "Grid": f"{options.grid}, with {len(options.grid.links)} links",
         "Peers": ", ".join([f"Zenoh {version('eclipse-zenoh')}"] * has_zenoh + [_mosquitto_version()]),
-        "Checked": f"{sum(found.checked for found in findings.values()):,} deliveries, from seed {options.seed}",
+        "Checked": f"{checked:,} deliveries, from seed {options.seed}",
     }
     if "catch-up" in options.measures:
         source = "real" if readings.has_real_data(options.data) else "SYNTHETIC, as the data was not found"

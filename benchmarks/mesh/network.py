@@ -16,15 +16,14 @@ PATH = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])
 _TOOLS = ("ip", "nft", "unshare", "nsenter", "mosquitto")
 _SENT_BYTES_COLUMN = 8
 
-# Packets are dropped as they arrive. Dropped on the way out, they would not be counted, and TCP would be told.
+# Packets are dropped as they arrive. Dropped on the way out, they would go uncounted and TCP would know.
 _FILTER = """
 flush ruleset
 table ip bench {{
     chain arriving {{
         type filter hook prerouting priority 0
         iifname "lo" accept
-        {cuts}
-        numgen random mod 100 < {loss_pct} drop
+        {drops}
     }}
 }}
 """
@@ -130,8 +129,10 @@ class Network:
     def _filter(self, nodes: Iterable[int]) -> None:
         for node in nodes:
             silent = [b if a == node else a for a, b in self._cut if node in (a, b)]
-            cuts = "\n".join(f'iifname "to{other}" drop' for other in silent)
-            self._namespaces[node].run("nft -f -", [_FILTER.format(cuts=cuts, loss_pct=self._loss_pct)])
+            drops = [f'iifname "to{other}" drop' for other in silent]
+            if self._loss_pct:
+                drops.append(f"numgen random mod 100 <= {self._loss_pct - 1} drop")
+            self._namespaces[node].run("nft -f -", [_FILTER.format(drops="\n".join(drops))])
 
 
 def _mac_of(node: int) -> str:
