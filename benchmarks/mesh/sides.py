@@ -22,7 +22,9 @@ from neoctl import enrolment
 from neoctl.fleet import open_fleet
 
 ZENOH_PORT = 7447
-ZENOH_LEASE_S = 10  # its default
+ZENOH_LEASE_S = 30  # about when we give up a silent link; its default of 10 s costs it bytes and links
+# By default it closes a link on which a sample has waited 5 s, as one may behind a few lost packets.
+_ZENOH_BLOCKING = {"block": {"wait_before_close": 120_000_000}}
 
 _BROKER = f"""\
 user root
@@ -85,15 +87,15 @@ def _configure_zenoh(
         dialled = [other for other in grid.neighbours(node) if other > node]
         configuration = {
             "mode": "router",
-            "id": f"{node + 1:x}",  # every sample carries it, and a random one takes 16 bytes
             "listen": {"endpoints": [f"tcp/{address_of(node)}:{ZENOH_PORT}"]},
             "connect": {"endpoints": [f"tcp/{address_of(other)}:{ZENOH_PORT}" for other in dialled]},
             "scouting": {"multicast": {"enabled": False}, "gossip": {"enabled": False}},
             "timestamping": {"enabled": False},  # recovery goes by sequence numbers
+            "queries_default_timeout": 120_000,
             "transport": {
                 "shared_memory": {"enabled": False},  # it would go round the wire
                 "unicast": {"compression": {"enabled": compresses}},
-                "link": {"tx": {"lease": 1000 * lease_s}},
+                "link": {"tx": {"lease": 1000 * lease_s, "queue": {"congestion_control": _ZENOH_BLOCKING}}},
             },
         }
         (folder / "zenoh.json").write_text(json.dumps(configuration))
@@ -118,4 +120,4 @@ FLOOD = Side("Flood", "flood", _configure_brokers, has_broker=True)
 SIDES = {"neo": NEO, "zenoh": ZENOH, "bridges": BRIDGES, "flood": FLOOD}
 
 COMPRESSING_ZENOH = Side("Zenoh, compressing", ZENOH.program, partial(_configure_zenoh, compresses=True))
-PATIENT_ZENOH = Side("Zenoh, 30 s lease", ZENOH.program, partial(_configure_zenoh, lease_s=30))
+HASTY_ZENOH = Side("Zenoh, default lease", ZENOH.program, partial(_configure_zenoh, lease_s=10))

@@ -11,7 +11,7 @@ from benchmarks.mesh import scenes
 from benchmarks.mesh.fleet import Fleet, abandoned, running
 from benchmarks.mesh.grid import Grid
 from benchmarks.mesh.scenes import FAULTS, Findings, Plan
-from benchmarks.mesh.sides import COMPRESSING_ZENOH, NEO, PATIENT_ZENOH, ZENOH, Side
+from benchmarks.mesh.sides import BRIDGES, COMPRESSING_ZENOH, FLOOD, HASTY_ZENOH, NEO, ZENOH, Side
 from benchmarks.report import progress
 
 MEASURES = (*FAULTS, "steady", "sparse", "catch-up", "idle")
@@ -45,8 +45,10 @@ class Suite:
     def measure(self) -> dict[str, Findings]:
         """By the name of the side."""
         totals = defaultdict[str, Findings](Findings)
-        # Steady traffic has the machine to itself: a busy one would stretch delays, and so fill batches.
-        for together in [list(self._waiting_runs()), *([run] for run in self._steady_runs())]:
+        # Steady traffic needs CPU to spare: a busy machine would stretch delays, and so fill batches.
+        steady = list(self._steady_runs())
+        turns = [[run for run in steady if run.side in sides] for sides in ([NEO], [ZENOH, BRIDGES], [FLOOD])]
+        for together in [list(self._waiting_runs()), *turns]:
             for run, found in self._at_once(together):
                 total = totals[run.side.name]
                 total.figures |= found.figures
@@ -61,7 +63,7 @@ class Suite:
 
     def _waiting_runs(self) -> Iterator[Run]:
         wanted, has_zenoh = self.measures, ZENOH in self.sides
-        for side in [*self.sides, *[PATIENT_ZENOH] * has_zenoh] if "idle" in wanted else ():
+        for side in [*self.sides, *[HASTY_ZENOH] * has_zenoh] if "idle" in wanted else ():
             yield Run("idling", side, self.grid, [scenes.idle])
         catching_up = [NEO] * (NEO in self.sides) + [ZENOH, COMPRESSING_ZENOH] * has_zenoh
         for loss_pct in self.losses_pct:

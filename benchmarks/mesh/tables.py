@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from benchmarks.mesh.scenes import FAULTS, Findings, at_loss
-from benchmarks.mesh.sides import COMPRESSING_ZENOH, FLOOD, NEO, PATIENT_ZENOH, SIDES, ZENOH, Side
+from benchmarks.mesh.sides import COMPRESSING_ZENOH, FLOOD, HASTY_ZENOH, NEO, SIDES, ZENOH, Side
 from benchmarks.report import Report, Row, Table
 
 _BESIDE_BYTES = (
@@ -38,21 +38,22 @@ class Tables:
             for quantity, title, unit in _BESIDE_BYTES:
                 yield self._row(scene, quantity, title, unit)
         for scene in (at_loss("Catching up", loss_pct) for loss_pct in self._losses_pct):
-            sizes = (self._figure(side, scene, "bytes") for side in (ZENOH, COMPRESSING_ZENOH))
-            best = min(filter(None, sizes), default=None)
+            best = min(self._of_either_zenoh(scene, "bytes"), default=None)
             yield _beside_zenoh(self._row(scene, "bytes", "bytes", "B"), best, goal=4)
         idle = self._row("Idle", "bytes", "bytes a second a node", "B")
         yield replace(idle, goal=2)
-        if patient := self._figure(PATIENT_ZENOH, "Idle", "bytes"):
-            yield _beside_zenoh(replace(idle, measure="The same, with Zenoh's lease at 30 s"), patient)
+        if hasty := self._figure(HASTY_ZENOH, "Idle", "bytes"):
+            yield _beside_zenoh(replace(idle, measure="The same, with Zenoh's default lease"), hasty, goal=2)
 
     def _deliveries(self) -> Iterator[Row]:
         for loss_pct in self._losses_pct:
             for scene in (at_loss(fault.title(), loss_pct) for fault in FAULTS):
                 yield self._row(scene, "delivered_pct", "delivered", "%")
                 yield self._row(scene, "recovery_s", "complete after", "s")
-            for scene in ("Steady", "Catching up"):
-                yield self._row(at_loss(scene, loss_pct), "delivered_pct", "delivered", "%")
+            yield self._row(at_loss("Steady", loss_pct), "delivered_pct", "delivered", "%")
+            scene = at_loss("Catching up", loss_pct)
+            best = max(self._of_either_zenoh(scene, "delivered_pct"), default=None)
+            yield _beside_zenoh(self._row(scene, "delivered_pct", "delivered", "%"), best)
         yield self._row("Sparse", "delivered_pct", "delivered", "%")
 
     def _row(self, scene: str, quantity: str, title: str, unit: str) -> Row:
@@ -60,9 +61,13 @@ class Tables:
         peers = {name: value for name, value in figures.items() if name != NEO.name and value is not None}
         return Row(f"{scene}: {title}", unit, figures[NEO.name], figures[ZENOH.name], goal=None, peers=peers)
 
+    def _of_either_zenoh(self, scene: str, quantity: str) -> list[float]:
+        figures = (self._figure(side, scene, quantity) for side in (ZENOH, COMPRESSING_ZENOH))
+        return [figure for figure in figures if figure is not None]
+
     def _figure(self, side: Side, scene: str, quantity: str) -> float | None:
         return self._findings.get(side.name, Findings()).figures.get((scene, quantity))
 
 
 def _beside_zenoh(row: Row, figure: float | None, goal: float | None = None) -> Row:
-    return replace(row, peer=figure, peers={ZENOH.name: figure} if figure else {}, goal=goal)
+    return replace(row, peer=figure, peers={} if figure is None else {ZENOH.name: figure}, goal=goal)

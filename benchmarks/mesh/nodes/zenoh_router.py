@@ -6,15 +6,26 @@ from pathlib import Path
 import zenoh
 from zenoh import ext
 
+from benchmarks.mesh.grid import Grid
 from benchmarks.mesh.mailbox import NodeEnd
 
 CACHED_SAMPLES = 20_000
 HEARTBEAT_S = 30.0  # only after news; it reveals the loss of a last sample
 
 
-def main(folder: Path, me: int) -> None:
+def _configuration(folder: Path, grid: Grid, me: int) -> zenoh.Config:
+    """A short id, as every sample carries it. A new one each boot, or new samples would pass for copies."""
+    with (folder / "boots").open("ab") as boots:
+        number = boots.tell() * len(grid.nodes) + me + 1
+        boots.write(b".")
+    configuration = zenoh.Config.from_file(folder / "zenoh.json")
+    configuration.insert_json5("id", f'"{number:x}"')
+    return configuration
+
+
+def main(folder: Path, grid: Grid, me: int) -> None:
     mailbox, block = NodeEnd(folder), zenoh.CongestionControl.BLOCK
-    with zenoh.open(zenoh.Config.from_file(folder / "zenoh.json")) as session:
+    with zenoh.open(_configuration(folder, grid, me)) as session:
         subscriber = ext.declare_advanced_subscriber(
             session,
             "m/*",
@@ -36,4 +47,4 @@ def main(folder: Path, me: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[3]))
+    main(Path(sys.argv[1]), Grid.parse(sys.argv[2]), int(sys.argv[3]))
