@@ -63,12 +63,13 @@ class Suite:
 
     def _waiting_runs(self) -> Iterator[Run]:
         wanted, has_zenoh = self.measures, ZENOH in self.sides
-        for side in [*self.sides, *[HASTY_ZENOH] * has_zenoh] if "idle" in wanted else ():
+        either_lease = [*self.sides, *[HASTY_ZENOH] * has_zenoh]
+        for side in either_lease if "idle" in wanted else ():
             yield Run("idling", side, self.grid, [scenes.idle])
         catching_up = [NEO] * (NEO in self.sides) + [ZENOH, COMPRESSING_ZENOH] * has_zenoh
         for loss_pct in self.losses_pct:
             faults = [partial(scenes.suffer, fault=one, loss_pct=loss_pct) for one in FAULTS if one in wanted]
-            for side in self.sides if faults else ():
+            for side in either_lease if faults else ():
                 yield Run(scenes.at_loss("faults", loss_pct), side, self.grid, faults)
             for side in catching_up if "catch-up" in wanted else ():
                 scene = partial(scenes.catch_up, readings=self.readings, loss_pct=loss_pct)

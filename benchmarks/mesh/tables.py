@@ -1,6 +1,6 @@
 """Sets the sides' figures beside each other, and beside the goals."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from benchmarks.mesh.scenes import FAULTS, Findings, at_loss
@@ -38,22 +38,22 @@ class Tables:
             for quantity, title, unit in _BESIDE_BYTES:
                 yield self._row(scene, quantity, title, unit)
         for scene in (at_loss("Catching up", loss_pct) for loss_pct in self._losses_pct):
-            best = min(self._of_either_zenoh(scene, "bytes"), default=None)
-            yield _beside_zenoh(self._row(scene, "bytes", "bytes", "B"), best, goal=4)
+            yield replace(self._best_of_zenoh(scene, "bytes", "bytes", "B", min), goal=4)
         idle = self._row("Idle", "bytes", "bytes a second a node", "B")
         yield replace(idle, goal=2)
         if hasty := self._figure(HASTY_ZENOH, "Idle", "bytes"):
-            yield _beside_zenoh(replace(idle, measure="The same, with Zenoh's default lease"), hasty, goal=2)
+            again = replace(idle, measure="The same, with Zenoh's default lease", peers={}, goal=2)
+            yield _beside_zenoh(again, hasty)
 
     def _deliveries(self) -> Iterator[Row]:
         for loss_pct in self._losses_pct:
             for scene in (at_loss(fault.title(), loss_pct) for fault in FAULTS):
-                yield self._row(scene, "delivered_pct", "delivered", "%")
-                yield self._row(scene, "recovery_s", "complete after", "s")
+                yield self._best_of_zenoh(scene, "delivered_pct", "delivered", "%", max)
+                yield self._best_of_zenoh(scene, "recovery_s", "complete after", "s", min)
             yield self._row(at_loss("Steady", loss_pct), "delivered_pct", "delivered", "%")
-            scene = at_loss("Catching up", loss_pct)
-            best = max(self._of_either_zenoh(scene, "delivered_pct"), default=None)
-            yield _beside_zenoh(self._row(scene, "delivered_pct", "delivered", "%"), best)
+            yield self._best_of_zenoh(
+                at_loss("Catching up", loss_pct), "delivered_pct", "delivered", "%", max
+            )
         yield self._row("Sparse", "delivered_pct", "delivered", "%")
 
     def _row(self, scene: str, quantity: str, title: str, unit: str) -> Row:
@@ -61,13 +61,17 @@ class Tables:
         peers = {name: value for name, value in figures.items() if name != NEO.name and value is not None}
         return Row(f"{scene}: {title}", unit, figures[NEO.name], figures[ZENOH.name], goal=None, peers=peers)
 
-    def _of_either_zenoh(self, scene: str, quantity: str) -> list[float]:
-        figures = (self._figure(side, scene, quantity) for side in (ZENOH, COMPRESSING_ZENOH))
-        return [figure for figure in figures if figure is not None]
+    def _best_of_zenoh(
+        self, scene: str, quantity: str, title: str, unit: str, best: Callable[[list[float]], float]
+    ) -> Row:
+        """Of the settings with which it was run."""
+        tried = (self._figure(side, scene, quantity) for side in (ZENOH, COMPRESSING_ZENOH, HASTY_ZENOH))
+        row, figures = self._row(scene, quantity, title, unit), [one for one in tried if one is not None]
+        return _beside_zenoh(row, best(figures)) if figures else row
 
     def _figure(self, side: Side, scene: str, quantity: str) -> float | None:
         return self._findings.get(side.name, Findings()).figures.get((scene, quantity))
 
 
-def _beside_zenoh(row: Row, figure: float | None, goal: float | None = None) -> Row:
-    return replace(row, peer=figure, peers={} if figure is None else {ZENOH.name: figure}, goal=goal)
+def _beside_zenoh(row: Row, figure: float) -> Row:
+    return replace(row, peer=figure, peers={**row.peers, ZENOH.name: figure})
