@@ -3,7 +3,7 @@ BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: venv compiled demo test test-slow lint format tools bench bench-jobs bench-ledger
+.PHONY: venv compiled demo test test-slow lint format tools bench bench-jobs bench-ledger bench-mesh bench-scale
 
 venv: .venv/.installed
 
@@ -50,7 +50,9 @@ tools:
 bench: .venv/.bench-installed compiled
 	$(BIN)/python -m benchmarks.jobs $(BENCH)
 	$(BIN)/python -m benchmarks.ledger $(BENCH)
+	$(BIN)/python -m benchmarks.mesh $(BENCH)
+	$(BIN)/python -m benchmarks.scale $(BENCH)
 	$(BIN)/python -m benchmarks.power_cuts
 
-bench-jobs bench-ledger: bench-%: .venv/.bench-installed compiled
+bench-jobs bench-ledger bench-mesh bench-scale: bench-%: .venv/.bench-installed compiled
 	$(BIN)/python -m benchmarks.$* $(BENCH)

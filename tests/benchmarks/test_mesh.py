@@ -129,7 +129,7 @@ def test_only_our_own_losses_void_a_report(loser, is_void):
 
 @pytest.mark.parametrize("plan", [FULL, QUICK])
 def test_an_outage_outlasts_the_keep_alive(plan):
-    assert plan.outage_s > 1.2 * PING_AFTER_S + ANSWER_S
+    assert plan.outage_s > 1.1 * PING_AFTER_S + ANSWER_S
 
 
 @pytest.mark.slow

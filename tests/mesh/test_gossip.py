@@ -2,13 +2,15 @@ import asyncio
 import random
 from itertools import combinations
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_neo.ledger.settings import PAUSED
+from agent_neo.mesh.replication import COMPARE_EVERY_S
 from agent_neo.mesh.settings import KEEP_ALL
 from agent_neo.mesh.signal import Lane
-from agent_neo.mesh.tree import GRAFT_AFTER_S, NOTICE_AFTER_S
+from agent_neo.mesh.tree import GRAFT_AFTER_S, NOTICE_AFTER_S, PUSH_PATIENCE_S
 from agent_neo.proposals.queue import Proposed
 from agent_neo.runtime.limits import MIB
 from tests.mesh.network import Network, did, graphs, grid, virtually
@@ -46,7 +48,7 @@ async def test_all_nodes_writing_at_once_do_not_tear_the_tree_apart():
             network.packets.clear()
         refs = await asyncio.gather(*map(network.write, GRID))
         await asyncio.sleep(1)
-    await asyncio.sleep(2)
+    await asyncio.sleep(8 * PUSH_PATIENCE_S)  # the longest path in a tree of nine
     assert [network.holders(ref) for ref in refs] == [GRID] * 9
     assert network.count("ledger.push") < 1.05 * 20 * 9 * 8
     assert network.count("tree.graft") == 0
@@ -83,7 +85,7 @@ async def test_m8_node_behind_one_neighbour_gets_what_gossip_lost_by_comparing()
     await asyncio.sleep(30)
     network["d"].receive = handle
     assert network.holders(ref) == "abc"
-    await asyncio.sleep(300)
+    await asyncio.sleep(COMPARE_EVERY_S)
     assert network.holders(ref) == "abcd"
 
 
@@ -169,9 +171,9 @@ async def test_month_of_readings_is_caught_up_in_a_few_bytes_each():
 
 
 @virtually
-async def test_idle_link_costs_under_40_bytes_a_second():
+async def test_idle_link_costs_under_20_bytes_a_second():
     network = await Network.running(["ab"])
-    assert await network.bytes_during(3600) < 40 * 3600
+    assert await network.bytes_during(3600) < 20 * 3600
     assert network.links_of("a") == "b"
 
 
@@ -209,3 +211,21 @@ async def test_every_record_and_status_reaches_everyone_after_any_run_of_faults(
     latest = {did(name): network[name].statuses.heard[did(name)] for name in everyone}
     for name in everyone:
         assert (network.reachable_from(name), network[name].statuses.heard) == (everyone, latest)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+@virtually
+async def test_busy_grid_settles_on_one_tree_with_no_repair(seed):
+    network, draw = await Network.running(grid(4, 4)), random.Random(seed)
+
+    async def write(node, after_s):
+        await asyncio.sleep(after_s)
+        return await network.write(node)
+
+    refs = await asyncio.gather(
+        *(write(node, second + draw.random()) for node in network.nodes for second in range(20))
+    )
+    await asyncio.sleep(8)
+    assert {len(network.holders(ref)) for ref in refs} == {16}
+    assert len(lazy_links(network)) == 2 * (24 - 15) and network.count("ledger.pull") == 0

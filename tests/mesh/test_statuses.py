@@ -38,7 +38,7 @@ async def test_dead_nodes_status_is_kept_but_it_is_out_of_reach_within_the_keep_
     network["c"].statuses.publish(b"last words")
     await asyncio.sleep(1)
     await network.members["c"].lose_power()
-    await asyncio.sleep(33)
+    await asyncio.sleep(37)
     assert (report_at(network, "a", "c"), network.reachable_from("a")) == (b"last words", "ab")
 
 

@@ -22,10 +22,11 @@ from agent_neo.runtime.limits import (
 from agent_neo.runtime.scheduler import Scheduler
 
 # A broker outlives a frozen node, so only the node's own word shows it alive.
-PING_AFTER_S, ANSWER_S = 10.0, 20.0
+PING_AFTER_S, ANSWER_S = 22.0, 10.0
 METERED_PING_AFTER_S, METERED_ANSWER_S = 600.0, 90.0
 CONGESTED_AFTER_S = 2.0
 _BURST_S = 5
+_SLOW_ROUND_TRIPS = 8  # a link that is known to be slow or lossy is given longer
 
 _HEADER = struct.Struct("<BHH")  # flags, this frame's number, the number of the latest heard
 _LANE, _ASKS, _BUSY, _METERED, _CARRIES_SHIFT = 0b11, 0b100, 0b1000, 0b1_0000, 5
@@ -161,7 +162,7 @@ class Link:
         now_s = self._now_s()
         for lane, outgoing in enumerate(self._outgoing):
             while outgoing.size_bytes and (lane == Lane.URGENT or self._may_send(lane)):
-                if not self._our_rate.has_any(now_s):
+                if self._our_rate.tokens(now_s) < 1:
                     self._flushing.within(0.05)
                     break
                 piece, packets = outgoing.take(self.flow.frame_bytes)
@@ -186,17 +187,18 @@ class Link:
 
     def _ping(self) -> None:
         self._pinged_s = self._now_s()
-        self._watching.within(PING_AFTER_S)
+        self._watching.within(ANSWER_S)
         self._transmit(Lane.URGENT, b"", must_ask=True)
 
     def _watch(self) -> None:
         now_s = self._now_s()
         self.dropped += sum(lane.drop_older(now_s - LINK_BACKLOG_S_MAX) for lane in self._outgoing)
         if self._pinged_s is not None:
-            wait_s = self._pinged_s + (METERED_ANSWER_S if self.is_metered else ANSWER_S) - now_s
+            answer_s = METERED_ANSWER_S if self.is_metered else ANSWER_S
+            wait_s = self._pinged_s + answer_s + _SLOW_ROUND_TRIPS * (self.flow.rtt_s or 1) - now_s
         else:  # one end waits a little longer, so that a ping and its answer serve both
             quiet_s = METERED_PING_AFTER_S if self.is_metered else PING_AFTER_S
-            wait_s = self._heard_s + quiet_s * (1 if self.channel.is_dialled else 1.2) - now_s
+            wait_s = self._heard_s + quiet_s * (1 if self.channel.is_dialled else 1.1) - now_s
         if wait_s > 0.01:
             self._watching.within(wait_s)
         elif self._pinged_s is None:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # A link that loses a frame is dropped, and met anew. So comparing on one that stays up is only a safety net.
-COMPARE_EVERY_S = 300.0
+COMPARE_EVERY_S = 600.0
 GUEST_COMPARE_EVERY_S = 60.0  # a host leaves without a word
 METERED_COMPARE_EVERY_S = 6 * 3600.0
 

@@ -105,7 +105,7 @@ class Spreading:
         self._ledger.note_claim(log, last_seq)
         if push.shapes and log.stream == "fleet":
             self._shaping.add(log)
-            self._tree.first_copy(tag, last_seq)
+            self._tree.first_copy(peer, tag, last_seq)
         return self._save(
             peer, batch_after(head, push.records[head.seq + 1 - push.first_seq :], push.signature)
         )
@@ -163,7 +163,7 @@ class Spreading:
         shapes = log in self._shaping or log.author == self._me
         self._shaping.discard(log)
         if log.author == self._me:
-            self._tree.first_copy(tag_of(log), held.last)
+            self._tree.first_copy(self._me, tag_of(log), held.last)
         # A host waits to hear that we have its records, even though it has them itself.
         told = [peer for peer in self._links.by_peer if is_guest(peer)]
         if held.last > before.last:

@@ -214,7 +214,7 @@ class Statuses:
         if node == self._me:
             self._outdo(heard.status.version)
             return []
-        self._keep(node, heard, shapes)
+        self._keep(node, heard, peer if shapes else None)
         return [heard]
 
     def _outdo(self, version: int) -> None:
@@ -228,7 +228,7 @@ class Statuses:
             else:
                 self._announce()
 
-    def _keep(self, node: str, heard: Heard, shapes: bool) -> None:
+    def _keep(self, node: str, heard: Heard, down_the_tree_from: Peer | None) -> None:
         self.heard[node] = heard
         self._digest.set(heard.signed.author, heard.rank)
         links_before = self.chart.place_of(node).links
@@ -238,8 +238,8 @@ class Statuses:
         if node in self._announced.links:
             self._correct_soon()
         self._telling.within(self.settling_s)
-        if shapes:
-            self._tree.first_copy(heard.signed.author, heard.rank)
+        if down_the_tree_from:
+            self._tree.first_copy(down_the_tree_from, heard.signed.author, heard.rank)
 
     def _draw(self, node: str, status: Status) -> None:
         if node != self._me:
@@ -280,7 +280,7 @@ class Statuses:
             status = Status(self._version, self.boot, links, thin, self._is_mains, is_routine, self._report)
             payload = encode(status)
             heard = _heard(status, SignedStatus(tag_of(self._me), payload, self._key.sign("status", payload)))
-            self._keep(self._me, heard, shapes=True)
+            self._keep(self._me, heard, self._me)
             self._spread([heard], self._me, shapes=True)
 
     def _spread(self, news: list[Heard], source: Peer, shapes: bool) -> None:

@@ -13,13 +13,15 @@ from msgspec import Meta
 
 from agent_neo.mesh.signal import Message, Peer, Send, Tag
 from agent_neo.runtime import chance
+from agent_neo.runtime.bucket import Bucket
 from agent_neo.runtime.limits import LOGS_MAX
 from agent_neo.runtime.scheduler import Scheduler
 
-PUSH_PATIENCE_S = 0.25
-NOTICE_AFTER_S = 8.0  # so that they take the place of pings
+PUSH_PATIENCE_S = 0.75
+NOTICE_AFTER_S = 8.0
 HURRIED_NOTICE_AFTER_S = 1.0
 GRAFT_AFTER_S = (2.0, 4.0)  # at random, so that the first graft spares the others theirs
+BUSY_TREE_FACTOR = 3  # there, news waits for company at every hop
 ASK_ANOTHER_AFTER_S = 10.0
 LEAD_S = 5.0
 SETTLING_S = 2.0
@@ -71,6 +73,8 @@ class Tree:
         self._unnoticed: dict[Peer, dict[Tag, int]] = {}
         self._awaited: dict[Tag, _Awaited] = {}
         self._lead = (b"", 0, 0.0)  # the tag, its version, and when its turn ends
+        self._parent: Peer = ""  # it brought that first. While each node keeps that link, the tree is whole
+        self._calm = Bucket(1 / (2 * PUSH_PATIENCE_S), 4, self._clock.now_s())
         self._noticing = scheduler.alarm("Sending notices", self._send_notices)
         self._grafting = scheduler.alarm("Mending the tree", self._graft)
 
@@ -102,25 +106,31 @@ class Tree:
         """A link has gone somewhere. If it was the tree's, notices are what will mend that."""
         self._noticing.within(HURRIED_NOTICE_AFTER_S)
 
-    def first_copy(self, tag: Tag, version: int) -> None:
+    def first_copy(self, peer: Peer, tag: Tag, version: int) -> None:
         """Of news that set out from one node alone. Only such news shows which links are needless.
 
         One author at a time may prune. Two would each cut a different link of a loop, and so part the tree.
         """
         now_s, (leading, _, until_s) = self._clock.now_s(), self._lead
+        self._calm.take(now_s)
         if tag <= leading or now_s > until_s:
-            self._lead = (tag, version, now_s + LEAD_S)
+            self._lead, self._parent = (tag, version, now_s + LEAD_S), peer
+            if peer in self._unnoticed and peer not in self.eager:  # it was pruned with this under way
+                self.eager.add(peer)
+                self._send(peer, Graft([]))
 
     def duplicate(self, peer: Peer, tag: Tag, version: int, *, shapes: bool) -> None:
         self.duplicates += 1
         self._has(peer, tag, version)
-        may_prune = shapes and self._lead[:2] == (tag, version) and peer in self.eager and len(self.eager) > 1
+        may_prune = (
+            shapes and self._lead[:2] == (tag, version) and peer in self.eager and peer != self._parent
+        )
         if may_prune and self._clock.now_s() - self._joined_s[peer] > SETTLING_S:
             self.eager.remove(peer)
-            self._send(peer, Prune(), None, PUSH_PATIENCE_S)
+            self._send(peer, Prune())
 
     def on_notices(self, peer: Peer, notices: Notices) -> None:
-        wait_s = 0 if notices.is_old_news else chance.source.uniform(*GRAFT_AFTER_S)
+        wait_s = 0 if notices.is_old_news else self._graft_after_s()
         for tag, version in notices.versions if peer in self._unnoticed else ():
             self._has(peer, tag, version)
             if version > self._version_of(tag):
@@ -129,13 +139,17 @@ class Tree:
     def on_graft(self, peer: Peer, graft: Graft) -> None:
         if graft.joins and peer in self._unnoticed:
             self.eager.add(peer)
+            if unnoticed := self._unnoticed[peer]:  # nobody else may be pushing these to it
+                self._send(peer, Notices(list(unnoticed.items())))
+                unnoticed.clear()
         for source in self.sources if graft.wanted else ():
             source.resend(peer, dict.fromkeys(graft.wanted))
 
     def on_prune(self, peer: Peer, _: Prune) -> None:
-        self.eager.discard(peer)
-        if not self.eager:
-            self._rejoin()
+        if peer == self._parent or self.eager == {peer}:
+            self._send(peer, Graft([]))
+        else:
+            self.eager.discard(peer)
 
     def _rejoin(self) -> None:
         """The tree has parted here for certain, so waiting for notices would only lose time."""
@@ -144,6 +158,10 @@ class Tree:
                 self.eager.add(peer)
                 self._send(peer, Graft([]))
         self._send_notices()
+
+    def _graft_after_s(self) -> float:
+        is_busy = self._calm.tokens(self._clock.now_s()) < 2
+        return chance.source.uniform(*GRAFT_AFTER_S) * (BUSY_TREE_FACTOR if is_busy else 1)
 
     def _version_of(self, tag: Tag) -> int:
         return max([source.version_of(tag) for source in self.sources])
@@ -177,7 +195,7 @@ class Tree:
             if awaited.newest <= version or (awaited.due_s <= now_s and not awaited.peers):
                 del self._awaited[tag]
             elif awaited.version <= version:
-                awaited.version, awaited.due_s = awaited.newest, now_s + GRAFT_AFTER_S[0]
+                awaited.version, awaited.due_s = awaited.newest, now_s + self._graft_after_s()
             elif awaited.due_s <= now_s:
                 peer = awaited.peers.pop(0)
                 wanted[peer, awaited.joins].append(tag)

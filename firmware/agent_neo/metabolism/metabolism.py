@@ -169,4 +169,4 @@ def _has_moved(report: Report, last: Report) -> bool:
 
 
 def _has_doubled(report: Report, last: Report) -> bool:
-    return report.duplicates > 2 * last.duplicates + 10 or report.dropped > 2 * last.dropped
+    return report.duplicates > 2 * last.duplicates + 100 or report.dropped > 2 * last.dropped

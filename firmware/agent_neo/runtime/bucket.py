@@ -7,13 +7,13 @@ class Bucket:
         self._burst = self._tokens = burst
         self._filled_s = now_s
 
-    def has_any(self, now_s: float) -> bool:
+    def tokens(self, now_s: float) -> float:
         self._tokens = min(self._tokens + (now_s - self._filled_s) * self._a_second, self._burst)
         self._filled_s = now_s
-        return self._tokens >= 1
+        return self._tokens
 
     def take(self, now_s: float) -> bool:
-        has_any = self.has_any(now_s)
+        has_any = self.tokens(now_s) >= 1
         self._tokens -= has_any
         return has_any
 
