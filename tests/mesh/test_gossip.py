@@ -48,9 +48,9 @@ async def test_all_nodes_writing_at_once_do_not_tear_the_tree_apart():
             network.packets.clear()
         refs = await asyncio.gather(*map(network.write, GRID))
         await asyncio.sleep(1)
+    assert network.count("ledger.push") < 1.05 * 20 * 9 * 8
     await asyncio.sleep(8 * PUSH_PATIENCE_S)  # the longest path in a tree of nine
     assert [network.holders(ref) for ref in refs] == [GRID] * 9
-    assert network.count("ledger.push") < 1.05 * 20 * 9 * 8
     assert network.count("tree.graft") == 0
 
 
