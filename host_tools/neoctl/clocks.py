@@ -71,8 +71,14 @@ class Clocks:
     def warn(self) -> None:
         """Says so if any node has refused this computer's time."""
         refusals = {node: v.host_ahead_ms for node, v in self.verdicts.items() if v.host_ahead_ms}
-        if refusals:
-            others = self.verdicts.keys() - refusals.keys()
+        others = self.verdicts.keys() - refusals.keys()
+        has_ntp = all(self.verdicts[node].report.source == "network" for node in refusals)
+        if refusals and has_ntp and len(others) > len(refusals):
+            say(
+                f"The time was refused by {self._names(refusals)}, though not by {self._names(others)}: "
+                f"the NTP there is {difference(-median_low(refusals.values()) / 1000)}. Correct its server."
+            )
+        elif refusals:
             say(
                 f"The time was refused by {self._names(refusals)}"
                 f"{f', though not by {self._names(others)}' if others else ''}: this computer's clock is "

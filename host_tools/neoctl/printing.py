@@ -11,7 +11,8 @@ from typing import Any
 
 import msgspec
 
-_CONTROLS = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160))}
+_REORDERING = (*range(0x202A, 0x202F), *range(0x2066, 0x206A))  # they would show later text backwards
+_CONTROLS = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160), *_REORDERING)}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _EPOCH = datetime(1970, 1, 1)
 _SIXTY = [f":{number:02}" for number in range(60)]

@@ -13,6 +13,7 @@ from agent_neo.ledger.kinds import Body
 from agent_neo.ledger.record import Ref
 from agent_neo.mesh import joining
 from agent_neo.mesh.joining import ANSWER_S
+from agent_neo.mesh.settings import METERED
 from agent_neo.mesh.signal import Message, Peer
 from agent_neo.mesh.transports.attach import attach_transports
 from agent_neo.runtime.clock import SystemClock
@@ -29,12 +30,14 @@ class Session(Services):
     def __init__(self, fleet: Fleet) -> None:
         super().__init__(fleet.credentials, fleet.ledger, fleet.settings, SystemClock(), as_guest=True)
         self.fleet = fleet
+        self._has_dialled = False
         self.transports = attach_transports(fleet.credentials, self.mesh, fleet.settings, self.scheduler)
         self.clashes = Clashes(self)
         self.clocks = Clocks(self)
 
     async def connect(self) -> None:
         """Finds what nodes there are, and catches up with them."""
+        self._has_dialled = True
         self.mesh.start()
         await joining.find_nodes(self.mesh)
         await self.clocks.tell()
@@ -60,6 +63,7 @@ class Session(Services):
         ref = await self.writer.append(body, after=after, key=key)
         if not await self.deliver() and self.mesh.membership.nodes():
             why = "No node in reach could store it" if self.mesh.neighbours else "No node is in reach"
+            why = why if self._has_dialled else "No node was dialled"
             say(f"{why}. This is recorded, and goes out with the next command that reaches one.")
         return ref
 
@@ -87,9 +91,15 @@ class Session(Services):
 
     def why_unreached(self, node: str) -> str:
         if self.mesh.reaches(node) and not self.mesh.carries_bulk(node):
-            return "in reach only by a metered link (see `neoctl allow`)"
-        failure = self.mesh.linking.dialing.failures.get(node) or self.transports.discovery.why_unheard(node)
-        return f"not in reach ({failure})" if failure else "not in reach"
+            return "in reach only by a metered link, with no approval left (see `neoctl allow`)"
+        dialing, member = self.mesh.linking.dialing, self.mesh.membership.members[node]
+        causes = [
+            dialing.failures.get(node)
+            or self.transports.discovery.why_unheard(node)
+            or ("no answer to dialing yet" if node in dialing.under_way else ""),
+            "its metered allowance may be spent" if self.settings.get(METERED, member) else "",
+        ]
+        return f"not in reach ({'; '.join(filter(None, causes))})" if any(causes) else "not in reach"
 
 
 @asynccontextmanager

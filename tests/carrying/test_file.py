@@ -317,11 +317,17 @@ def test_files_that_are_not_ours_say_what_they_are(sample, stick):
 def test_an_export_replaces_only_a_carried_file_and_only_once_it_is_whole(stick):
     history = fleet()
     stick.write_text("the only copy of something")
-    with pytest.raises(NeoError, match="only a carried file is replaced"):
+    with pytest.raises(NeoError, match="carried file is replaced"):
         export(history, stick)
     with pytest.raises(BadInput, match="Mount the stick"):
         export(history, stick.parent / "unmounted" / "file")
     stick.unlink()
+    export(history, stick)
+    ours = stick.read_bytes()
+    stick.write_bytes(ours[:44] + bytes(16) + ours[60:])  # the tag of another fleet
+    with pytest.raises(NeoError, match="only this fleet's carried file is replaced"):
+        export(history, stick)
+    stick.write_bytes(b"")
     export(history, stick)
     before, full = stick.read_bytes(), OSError(errno.ENOSPC, "No space left on device")
     with mock.patch.object(Sealer, "finish", side_effect=full), pytest.raises(NeoError, match="Make room"):

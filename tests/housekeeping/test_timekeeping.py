@@ -91,7 +91,7 @@ def test_node_takes_the_time_from_two_peers_and_not_from_a_wrong_one(rig):
 
     assert all(began - 1 < seconds(row) < time.time() + 1 for row in readings(rig, "a"))
     shown = rig.ctl("clock", "show", "--json")
-    assert "refused by wrong, though not by a, b, c" in shown.stderr
+    assert "refused by wrong, though not by a, b, c: the NTP there is 24 h ahead" in shown.stderr
     clocks = {node["name"]: node["clock"] for node in json.loads(shown.stdout)["nodes"]}
     assert clocks["b"]["source"] == "network"
     assert clocks["wrong"]["host_ahead_s"] == pytest.approx(-86_400, abs=5)

@@ -70,7 +70,7 @@ def test_message_crosses_a_third_owners_node_after_everyone_was_offline(rig_on_e
     for host in (ben, cy):
         rig.ctl("members", **host)
 
-    assert "No node is in reach" in rig.ctl("send", "ben", SECRET, "--offline", **cy).stderr
+    assert "No node was dialled" in rig.ctl("send", "ben", SECRET, "--offline", **cy).stderr
     rig.ctl("send", "barn", ANSWER, **cy)
     rig.kill("relay")
     rig.start("relay", "barn")

@@ -4,7 +4,8 @@ import pytest
 
 from agent_neo.housekeeping.allowance import MB, Allowance, month_of
 from agent_neo.housekeeping.records import Incident
-from agent_neo.mesh.settings import KEEP_ALL, METERED, METERED_EXTRA_MB, METERED_MB
+from agent_neo.ledger.record import Stamp
+from agent_neo.mesh.settings import KEEP_ALL, METERED, METERED_EXTRA_MB, METERED_MB, PEERS
 from agent_neo.mesh.spreading import METERED_JOURNAL_AFTER_S
 from agent_neo.runtime.errors import Unavailable
 from tests.mesh.network import Network, Note, did, virtually
@@ -102,3 +103,33 @@ async def test_metered_link_is_given_up_while_a_free_way_exists_and_used_when_no
     await network.members["c"].lose_power()
     await asyncio.sleep(60)
     assert network.links_of("b") == "a"
+
+
+@virtually
+async def test_metered_link_is_given_up_even_if_peers_names_it_and_so_is_one_that_peers_leaves_out():
+    network, _ = await remote_site(["ab", "bc", "cd", "da", "ac"])
+    for node, peer in ("ad", "dc", "cb"):
+        await network.configure("a", node, PEERS, peer)
+    await network.configure("a", "b", PEERS, "a")
+    await asyncio.sleep(300)
+    assert [network.links_of(node) for node in "abcd"] == ["d", "c", "bd", "ac"]
+
+
+@virtually
+async def test_unset_clock_that_runs_ahead_neither_sticks_nor_hides_what_was_spent():
+    network, meters = await remote_site()
+    node = network.members["b"]
+    today_ms = node.clock.wall_ms()
+
+    async def believe(time_ms, is_set):
+        node.services.ledger.stamp = lambda: Stamp(time_ms, 0 if is_set else 7)
+        await asyncio.sleep(700)
+
+    await believe(today_ms + 40 * DAY_S * 1000, is_set=False)
+    meters["b"].spend(5 * MB)
+    await believe(today_ms, is_set=True)
+    assert meters["b"].usage().month == month_of(today_ms) and meters["b"].usage().allowance_bytes > 5 * MB
+    await node.stop()
+    node.start()
+    await believe(0, is_set=False)
+    assert meters["b"].usage().month == month_of(today_ms) and meters["b"].usage().allowance_bytes > 5 * MB

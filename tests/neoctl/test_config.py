@@ -3,7 +3,10 @@
 import pytest
 
 from agent_neo.catalogue import SETTINGS
+from agent_neo.mesh.settings import ADDRESS, MDNS
+from agent_neo.runtime.errors import BadInput
 from neoctl.fleet import open_fleet
+from neoctl.link_checks import check_change
 from tests.rig import Rig
 
 
@@ -45,9 +48,33 @@ def test_node_keeps_its_own_value_until_that_is_unset(fleet):
         (["address", "localhost"], "Add --node NAME"),
         (["peers", "ridge,bran"], "Did you mean barn?"),
         (["peers", "owner-host"], "not a node"),
+        (["peers", "barn", "--node", "barn"], "no link to itself"),
+        (["metered", "cluster,bran"], "Did you mean barn?"),
+        (["metered", "owner"], "is an owner"),
+        (["metered_extra_mb", "2027-13 5", "--node", "barn"], "a month and a number"),
     ],
 )
 def test_mistake_is_named_and_changes_nothing(fleet, arguments, cause):
     before = values(fleet)
     assert cause in fleet.ctl("config", "set", *arguments, status=2).stderr
     assert values(fleet) == before
+
+
+def test_no_change_may_leave_a_node_that_nothing_can_find(rig):
+    rig.add("ridge", listens=False)
+    with open_fleet(rig.folder) as fleet:
+        ridge = fleet.member("ridge")
+
+        def change(setting, target, text):
+            check_change(fleet, setting, target, text)
+            with fleet.ledger.transaction() as transaction:
+                transaction.append(fleet.credentials.key, fleet.settings.change(setting, target, text))
+
+        change(ADDRESS, ridge, "auto")
+        for target in (ridge, fleet.owner):
+            with pytest.raises(BadInput, match="Nothing could find ridge"):
+                change(MDNS, target, "false")
+        change(ADDRESS, ridge, "127.0.0.1")
+        change(MDNS, fleet.owner, "false")
+        with pytest.raises(BadInput, match="Nothing could find ridge"):
+            change(ADDRESS, ridge, "auto")

@@ -194,6 +194,15 @@ class Opener:
         )
 
 
+def is_replaceable(file: BinaryIO, founder: str) -> bool:
+    """Whether it is a carried file of this fleet, or too little of one to hold anything."""
+    start = file.read(_LEAD.size + _TERMS.size)
+    if len(start) < _LEAD.size + _TERMS.size:
+        return MAGIC.startswith(start[: len(MAGIC)])
+    public_key, tag, _ = _TERMS.unpack_from(start, _LEAD.size)
+    return start.startswith(MAGIC) and tag == _fleet_tag(founder, public_key)
+
+
 def _fleet_tag(founder: str, public_key: bytes) -> bytes:
     """Differs in every file, and means nothing to one who does not know the fleet already."""
     return hmac.digest(founder.encode(), public_key, "sha256")[:16]

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from agent_neo.blobs.store import BlobStore
 from agent_neo.carrying.cargo import whole_size
-from agent_neo.carrying.envelope import MAGIC, Circle, Sealer
+from agent_neo.carrying.envelope import Circle, Sealer, is_replaceable
 from agent_neo.carrying.parts import LABEL_PURPOSE, Block, Label, Maker, Needed, Records
 from agent_neo.identity.keys import Key
 from agent_neo.identity.signed import Signed
@@ -37,7 +37,7 @@ def export_file(path: Path, ledger: Ledger, key: Key, cids: Sequence[str], blob_
     """The first of `cids` have the first claim on the room."""
     if not ledger.membership.active(key.did):
         raise NeoError("This machine has been revoked, so nobody would take its file. Enroll it anew.")
-    _require_free(path)
+    _require_free(path, ledger.membership.founder)
     done = Exported()
     try:
         with durable.writing(path) as write:
@@ -59,15 +59,15 @@ def export_file(path: Path, ledger: Ledger, key: Key, cids: Sequence[str], blob_
     return done
 
 
-def _require_free(path: Path) -> None:
+def _require_free(path: Path, founder: str) -> None:
     if not path.parent.is_dir():  # making it could hide that the stick is not mounted
         raise BadInput(f"There is no folder {path.parent}. Mount the stick, or put the file elsewhere.")
     if os.path.lexists(path):
         if path.is_file():
             with path.open("rb") as file:
-                if file.read(len(MAGIC)) == MAGIC:
+                if is_replaceable(file, founder):
                     return
-        raise NeoError(f"{path} exists, and only a carried file is replaced. Choose another name.")
+        raise NeoError(f"{path} exists, and only this fleet's carried file is replaced. Choose another name.")
 
 
 def _logs_in_order(ledger: Ledger, me: str) -> tuple[list[LogId], list[LogId]]:

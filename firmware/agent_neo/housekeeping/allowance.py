@@ -35,6 +35,7 @@ class Metered(Body, frozen=True):
     month: Annotated[str, Meta(max_length=7)]
     allowance_bytes: int
     extra_bytes: int
+    is_guessed: bool = False  # the month is by a clock that was not set
 
 
 class MeterBook:
@@ -46,6 +47,7 @@ class MeterBook:
 
     def reset(self) -> None:
         self.months: dict[str, Usage] = {}
+        self.latest_sure_month = ""
 
     def apply(self, entry: Entry[Metered]) -> None:
         body, (allowance_bytes, extra_bytes) = entry.body, self.months.get(entry.body.month, (0, 0))
@@ -53,12 +55,14 @@ class MeterBook:
             max(allowance_bytes, body.allowance_bytes),
             max(extra_bytes, body.extra_bytes),
         )
+        if not body.is_guessed:
+            self.latest_sure_month = max(self.latest_sure_month, body.month)
 
     def save(self) -> bytes:
-        return encode(self.months)
+        return encode((self.months, self.latest_sure_month))
 
     def load(self, saved: bytes) -> None:
-        self.months = decode(saved, dict[str, Usage])
+        self.months, self.latest_sure_month = decode(saved, tuple[dict[str, Usage], str])
 
 
 def month_of(time_ms: int) -> str:
@@ -71,6 +75,7 @@ class Allowance:
         self._mesh = services.mesh
         self._book = MeterBook(services.key.did)
         self._month = ""
+        self._guessed_bytes: int | None = None  # spent since the start, while the clock has not been set
         self._used_bytes = self._extra_used_bytes = self._unsaved_bytes = 0
         self._saving = services.scheduler.alarm("The meter", self._save_soon)
 
@@ -99,11 +104,13 @@ class Allowance:
             self._extra_used_bytes += size_bytes
         else:
             self._used_bytes += size_bytes
+        if self._guessed_bytes is not None:
+            self._guessed_bytes += size_bytes
         self._unsaved_bytes += size_bytes
         self._saving.within(1.0 if self._unsaved_bytes >= SAVE_EVERY_BYTES else SAVE_EVERY_S)
 
     def usage(self) -> Metered:
-        return Metered(self._month, self._used_bytes, self._extra_used_bytes)
+        return Metered(self._month, self._used_bytes, self._extra_used_bytes, self._guessed_bytes is not None)
 
     def _extra_bytes(self) -> float:
         month, extra_mb = self._mesh.setting(METERED_EXTRA_MB)
@@ -118,11 +125,14 @@ class Allowance:
         if not self._mesh.setting(METERED):
             return
         time_ms, unset_clock = self._services.ledger.stamp()
-        # An unset clock is behind, and must not win back a month that is spent.
-        month = max([month_of(time_ms), *(self._book.months if unset_clock else ())])
+        # An unset clock is usually behind, and must not win back a month that is spent.
+        month = max(month_of(time_ms), self._book.latest_sure_month if unset_clock else "")
+        misdated_bytes = 0 if unset_clock else self._guessed_bytes or 0
+        self._guessed_bytes = (self._guessed_bytes or 0) * (month == self._month) if unset_clock else None
         if month != self._month:
             self._month, self._unsaved_bytes = month, 0
             self._used_bytes, self._extra_used_bytes = self._book.months.get(month, (0, 0))
+            self.spend(misdated_bytes)
             self._mesh.links.review()
             self._mesh.retry_now()
 

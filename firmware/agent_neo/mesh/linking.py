@@ -55,6 +55,11 @@ class Linking:
         self.dialing.failures.pop(node, None)
         self._changed()
 
+    def reconsider(self) -> None:
+        """Settings have changed, and with them perhaps which links are wanted."""
+        if not is_guest(self._me) and any(map(self._is_unwanted, self._node_links().values())):
+            self._shedding.within(chance.source.uniform(*SHED_EVERY_S))
+
     def link_up(self, link: Link) -> None:
         if not is_guest(link.peer) and not is_guest(self._me):
             # Statuses are about to say whom this link leads to.
@@ -150,22 +155,26 @@ class Linking:
 
     def _node_links(self) -> dict[str, Link]:
         """Those that we may give up."""
-        nodes = (node for node in self._chart.place_of(self._me).links if node not in (self.named or ()))
-        links = {node: self._links.by_peer[node] for node in nodes if node in self._links.by_peer}
+        held = filter(None, map(self._links.by_peer.get, self._chart.place_of(self._me).links))
+        links = {link.peer: link for link in held if link.we_meter or link.peer not in (self.named or ())}
         self.choosing.measured({node: link.flow for node, link in links.items()})
         return links
 
+    def _is_unwanted(self, link: Link) -> bool:
+        """Of those. It stays only while it is the one way to its node."""
+        return link.we_meter or (self.named is not None and link.channel.is_dialled)
+
     def _shed(self) -> None:
         links, replaced, self._replaced = self._node_links(), self._replaced, None
-        unwanted = [node for node, link in links.items() if link.we_meter or node == replaced]
+        unwanted = [node for node, link in links.items() if self._is_unwanted(link) or node == replaced]
         node = self.choosing.least_needed(unwanted)
         if node is None and self.choosing.room_at(self._me) < 0:
             node = self.choosing.least_needed(links)
         if node:
             self._links.drop(links[node])
             self._shedding.within(chance.source.uniform(*SHED_EVERY_S))
-        elif any(link.we_meter for link in links.values()):
-            self._shedding.within(IMPROVE_EVERY_S[0])  # a free way may open
+        elif any(map(self._is_unwanted, links.values())):
+            self._shedding.within(IMPROVE_EVERY_S[0])  # another way may open
 
     def _improve_later(self) -> None:
         """Every node hears of every change, so the larger the fleet, the longer each waits for its turn."""

@@ -285,6 +285,7 @@ class Mesh:
             only = self.setting(PEERS) if self.member.role == "node" else ()
             self.linking.named = {n.did for n in self.membership.nodes() if n.name in only} if only else None
             self.links.review()
+            self.linking.reconsider()
             self.changed()
 
     def _review(self) -> None:

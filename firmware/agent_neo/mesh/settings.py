@@ -41,7 +41,7 @@ def _address(text: str) -> Address | None:
     if found and 0 < (port := int(found[3] or DEFAULT_PORT)) < 65536:
         with suppress(ValueError):
             return Address(str(IPv6Address(found[1])) if found[1] else _name_or_ipv4(found[2]), port)
-    raise ValueError("HOST or HOST:PORT, such as 192.168.4.7:8883")
+    raise ValueError("HOST or HOST:PORT, such as 192.168.4.7:8883, or auto or auto:PORT")
 
 
 def _name_or_ipv4(host: str) -> str:
@@ -58,7 +58,7 @@ def _servers(text: str) -> tuple[Address, ...]:
 
 
 def _extra(text: str) -> tuple[str, float]:
-    found = re.fullmatch(r"([0-9]{4}-[0-9]{2}) ([0-9]{1,9}(?:\.[0-9]{1,6})?)", text)
+    found = re.fullmatch(r"([0-9]{4}-(?:0[1-9]|1[0-2])) ([0-9]{1,9}(?:\.[0-9]{1,6})?)", text)
     if text and not found:
         raise ValueError("a month and a number, such as 2027-03 50")
     return (found[1], float(found[2])) if found else ("", 0)

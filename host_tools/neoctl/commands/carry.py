@@ -149,7 +149,7 @@ def import_(
         print_json({"made": made} | {k: v for k, v in msgspec.to_builtins(done).items() if k != "made_ms"})
     source = f"the file that {done.maker} made at {made}" if done.maker else file
     say(f"Took {_load(done.fleet_records, done.journal_records, done.blobs, done.blob_bytes)} from {source}.")
-    if not done.is_own_owners:
+    if not done.is_own_owners and not done.problems:
         remarks.append(
             "Its journals and blobs are another owner's, and stay sealed. Pass the file on as it is."
         )

@@ -8,9 +8,9 @@ import typer
 from agent_neo.catalogue import SETTINGS
 from agent_neo.ledger.membership import Member
 from agent_neo.ledger.settings import find_setting
-from agent_neo.mesh.settings import PEERS
 from agent_neo.runtime.errors import BadInput
 from neoctl.fleet import Fleet, open_fleet
+from neoctl.link_checks import check_change
 from neoctl.options import FleetOption, JsonOption, OfflineOption, default_to_list
 from neoctl.printing import plain, print_json, print_table, say
 from neoctl.session import Session, catch_up, in_session
@@ -84,11 +84,6 @@ def _target(fleet: Fleet, node: str | None) -> Member:
     return fleet.owner if node is None else fleet.own_node(node)
 
 
-def _require_node(fleet: Fleet, name: str) -> None:
-    if fleet.member(name).role != "node":
-        raise BadInput(f"{name} is not a node, and only nodes can be dialled. `neoctl members` lists them.")
-
-
 def _change(fleet: Path | None, node: str | None, name: str, text: str | None) -> None:
     setting = find_setting(name, SETTINGS)
     if setting.one_node_only and node is None:
@@ -97,9 +92,7 @@ def _change(fleet: Path | None, node: str | None, name: str, text: str | None) -
     async def work(session: Session) -> None:
         target, settings = _target(session.fleet, node), session.settings
         change = settings.change(setting, target, text)
-        if setting is PEERS:
-            for peer in PEERS.parse(text or ""):
-                _require_node(session.fleet, peer)  # any other name would cut the node off
+        check_change(session.fleet, setting, target, text)
         await session.record(change)
         value = settings.lookup(setting, target)[0] or "empty"
         say(f"{setting.name} is now {value} for {target.name if node else 'all your nodes'}.")

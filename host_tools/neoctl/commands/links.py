@@ -6,6 +6,7 @@ import typer
 
 from agent_neo.housekeeping.allowance import MB, month_of
 from agent_neo.housekeeping.link_report import LinkReport, LinksWanted
+from agent_neo.ledger.settings import number
 from agent_neo.mesh.joining import ANSWER_S
 from agent_neo.mesh.settings import METERED, METERED_EXTRA_MB, METERED_MB
 from agent_neo.runtime.errors import BadInput, NeoError
@@ -63,10 +64,14 @@ def links(name: str, as_json: JsonOption = False, fleet: FleetOption = None) -> 
 @app.command()
 def allow(
     name: str,
-    megabytes: Annotated[float, typer.Argument(metavar="MB", min=0.001, max=1e6)],
+    amount: Annotated[str, typer.Argument(metavar="MB")],
     fleet: FleetOption = None,
 ) -> None:
     """Let a node's metered links carry this much more this month, of anything: jobs and blobs too."""
+    try:
+        megabytes = number(0.001, 1e6)(amount.strip())
+    except ValueError as expected:
+        raise BadInput(f"MB cannot be {amount[:40]!r}: it takes {expected}.") from None
 
     async def work(session: Session) -> None:
         node, settings = session.fleet.own_node(name), session.settings
@@ -76,9 +81,16 @@ def allow(
             month_of(session.clock.wall_ms()),
             settings.get(METERED_EXTRA_MB, node),
         )
-        total_mb = megabytes + (before_mb if month == this_month else 0)
+        report = await session.ask(node.did, LinksWanted(), LinkReport, ANSWER_S)
+        used_mb = report.metered.extra_bytes / MB if report and report.metered.month == this_month else 0
+        total_mb = round(megabytes + max(before_mb if month == this_month else 0, used_mb), 3)
         await session.record(settings.change(METERED_EXTRA_MB, node, f"{this_month} {total_mb:.3f}"))
-        say(f"In {this_month}, {node.name} may use {total_mb:g} MB besides its allowance.")
+        used = f", and has used {used_mb:.2f} MB of that" if used_mb else ""
+        say(f"In {this_month}, {node.name} may use {total_mb:g} MB besides its allowance{used}.")
+        if report is None:
+            say(
+                "It is not in reach. If its allowance is spent, take this there by `neoctl visit` or `carry`."
+            )
 
     with open_fleet(fleet) as opened:
         in_session(opened, work)

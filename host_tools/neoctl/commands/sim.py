@@ -77,7 +77,7 @@ def _rows(found: Findings) -> list[tuple[str, object]]:
         ("deliveries", f"{found.deliveries:,}"),
         ("bytes a delivery", f"{found.bytes_per_delivery:,.0f}"),
         ("duplicates", f"{found.duplicates:,}"),
-        ("jobs done", found.jobs_done),
+        ("jobs done", f"{found.jobs_done} of {found.jobs_accepted} accepted"),
         ("most links of a node", found.links_max),
         ("bytes for a node to join", f"{found.joining_bytes_per_node:,}"),
         ("fingerprint", found.fingerprint),

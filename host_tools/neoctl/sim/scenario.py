@@ -24,6 +24,7 @@ class Findings(Struct):
     bytes_per_delivery: float
     deliveries: int
     duplicates: int
+    jobs_accepted: int  # a crash may come before a job is recorded
     jobs_done: int
     links_max: int
     joining_bytes_per_node: int

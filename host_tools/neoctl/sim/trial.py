@@ -203,6 +203,7 @@ class Trial:
             bytes_per_delivery=round((self._radio.sent_bytes - joining_bytes) / max(deliveries, 1), 1),
             deliveries=deliveries,
             duplicates=self._duplicates + sum(mesh.duplicates for mesh in meshes),
+            jobs_accepted=len(self._jobs),
             jobs_done=self._jobs_done(),
             links_max=max(len(mesh.neighbours) for mesh in meshes),
             joining_bytes_per_node=joining_bytes // len(meshes),
