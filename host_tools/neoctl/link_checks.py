@@ -13,22 +13,17 @@ from neoctl.fleet import Fleet
 def check_change(fleet: Fleet, setting: Setting[Any], target: Member, text: str | None) -> None:
     if setting is PEERS:
         for name in PEERS.parse(text or ""):
-            if _other_than(target, fleet.member(name)).role != "node":
+            if fleet.member(name).role != "node":
                 raise BadInput(
                     f"{name} is not a node, and only nodes can be dialled. `neoctl members` lists them."
                 )
     elif setting is METERED:
         for name in sorted(set(METERED.parse(text or "")) - {"all", "cluster"}):
-            if _other_than(target, fleet.member(name)).role == "owner":
-                raise BadInput(f"{name} is an owner. Name the nodes or hosts at the other end of the links.")
+            if (member := fleet.member(name)).role == "owner" or member.did == target.did:
+                what = "an owner" if member.role == "owner" else "the node itself"
+                raise BadInput(f"{name} is {what}. Name the nodes or hosts at the other end of its links.")
     elif setting in (MDNS, ADDRESS):
         _keep_findable(fleet, setting, target, text)
-
-
-def _other_than(target: Member, member: Member) -> Member:
-    if member.did == target.did and member.role == "node":
-        raise BadInput(f"{member.name} has no link to itself. Name the members at the other end.")
-    return member
 
 
 def _keep_findable(fleet: Fleet, changed: Setting[Any], target: Member, text: str | None) -> None:

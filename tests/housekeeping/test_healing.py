@@ -160,7 +160,7 @@ def test_node_stalls_with_the_reason_and_then_records_what_it_held(
     await_readings(rig, "a", 2, count=1)
     times = [row["time"] for row in readings(rig, "a")]
     assert times == sorted(set(times))
-    assert f"its disk is {trouble}" in str(rig.records("a", "ledger.incident"))
+    eventually(lambda: f"its disk is {trouble}" in str(rig.records("a", "ledger.incident")))
     rig.ctl("ledger", "verify", "--state", rig.state("a"))
 
 

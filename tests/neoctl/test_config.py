@@ -48,7 +48,7 @@ def test_node_keeps_its_own_value_until_that_is_unset(fleet):
         (["address", "localhost"], "Add --node NAME"),
         (["peers", "ridge,bran"], "Did you mean barn?"),
         (["peers", "owner-host"], "not a node"),
-        (["peers", "barn", "--node", "barn"], "no link to itself"),
+        (["metered", "barn", "--node", "barn"], "the node itself"),
         (["metered", "cluster,bran"], "Did you mean barn?"),
         (["metered", "owner"], "is an owner"),
         (["metered_extra_mb", "2027-13 5", "--node", "barn"], "a month and a number"),

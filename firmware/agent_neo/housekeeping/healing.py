@@ -58,7 +58,7 @@ class Healing:
                 Chore("A checkpoint", CHECKPOINT_EVERY_S, self._checkpoint),
             ],
             faults=self._faults,
-            stall=lambda: self._ledger.trouble and f"it cannot record, because {self._ledger.trouble}",
+            stall=self._stall,
         )
 
     async def repair(self, accept_loss: bool) -> Repaired:
@@ -87,6 +87,12 @@ class Healing:
         if self._services.mesh.is_host(host):
             self._services.scheduler.spawn("Repairing the ledger", answer())
 
+    def _stall(self) -> str | None:
+        """Notes it too, since an outage may be over before the next round of tending."""
+        if trouble := self._ledger.trouble:
+            self._trouble = self._trouble or (self._services.clock.now_s(), trouble)
+        return trouble and f"it cannot record, because {trouble}"
+
     def _faults(self) -> Iterator[str]:
         yield from self._missing
         yield from self._blocks.faults()
@@ -100,8 +106,7 @@ class Healing:
         await self._blocks.refetch()
         self._missing = [f"{loss}, and held by no peer in reach." for loss in describe_missing(ledger)]
         self._recent = [(when_s, text) for when_s, text in self._recent if now_s - when_s < FAULT_SHOWN_S]
-        if ledger.trouble:
-            self._trouble = self._trouble or (now_s, ledger.trouble)
+        self._stall()
         with suppress(DiskTrouble):
             await self._record_incidents(now_s)
 
