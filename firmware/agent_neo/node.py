@@ -12,6 +12,7 @@ from agent_neo.carrying.visits import Visits
 from agent_neo.feature import Feature, Services
 from agent_neo.hardware.board import Board
 from agent_neo.hardware.serial import read_serial
+from agent_neo.helper.client import open_machine
 from agent_neo.housekeeping import clones
 from agent_neo.housekeeping.allowance import Allowance
 from agent_neo.housekeeping.continuity import Continuity
@@ -23,6 +24,7 @@ from agent_neo.identity.credentials import Credentials, mend_credentials
 from agent_neo.jobs.adoption import Adoption
 from agent_neo.jobs.book import JobBook
 from agent_neo.jobs.coordinator import Coordination
+from agent_neo.jobs.duty_jobs import duty_jobs
 from agent_neo.jobs.inference import infer
 from agent_neo.jobs.path import JobPath
 from agent_neo.jobs.reputation import EqualReputation
@@ -33,6 +35,7 @@ from agent_neo.ledger.settings import Settings
 from agent_neo.logs import RecentLines, logs_feature
 from agent_neo.mesh.transports.attach import attach_transports
 from agent_neo.mesh.transports.broker import BrokerKeeper
+from agent_neo.metabolism.duties.feature import Duties
 from agent_neo.metabolism.metabolism import Metabolism, board_of
 from agent_neo.metabolism.readings import Readings
 from agent_neo.metabolism.settings import BOARD
@@ -100,7 +103,10 @@ def _features(services: Services, board: Board, serial: str | None, recent: Rece
     services.scheduler.affords = metabolism.affords
     timekeeper = Timekeeper(services, metabolism.devices.clock.read)
     clashes = clones.Clashes(services)
+    duties = Duties(services, open_machine(board, services.ledger.folder))
+    duties.changed = services.mesh.changed
     metabolism.news = lambda: {
+        "duties": duties.reports(),
         "is_clock_set": timekeeper.is_set,
         "clock": timekeeper.report(),
         "clashes": tuple(clashes.current()),
@@ -111,6 +117,7 @@ def _features(services: Services, board: Board, serial: str | None, recent: Rece
     services.mesh.linking.choosing.standing = reputation.standing
     coordination = Coordination(services, JobBook(journal_of=services.key.did), reputation)
     allowance = Allowance(services)
+    adoption = Adoption(services, coordination, metabolism.disk_shortage)
 
     yield Feature(close=sandbox.close)
     yield Continuity(services, serial).feature()
@@ -124,6 +131,8 @@ def _features(services: Services, board: Board, serial: str | None, recent: Rece
     yield brain.feature()
     yield Worker(services, JobPath(services, metabolism, brain, sandbox).serve).feature()
     yield coordination.feature()
-    yield Adoption(services, coordination, metabolism.disk_shortage).feature()
+    yield adoption.feature()
+    yield duties.feature()
+    yield duty_jobs(services, duties, coordination, adoption)
     yield Visits(services).feature()
     yield logs_feature(services, recent)

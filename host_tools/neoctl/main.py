@@ -16,12 +16,14 @@ from neoctl.commands import (
     cluster,
     config,
     demo,
+    duty,
     jobs,
     ledger,
     links,
     mail,
     members,
     nodes,
+    plan,
     proposals,
     run,
     sim,
@@ -30,11 +32,12 @@ from neoctl.options import FleetOption, pass_fleet_down
 from neoctl.printing import say
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (demo, members, backup, nodes, links, cluster, run, mail, carry, sim):
+for module in (demo, members, backup, nodes, links, cluster, run, mail, carry, plan, sim):
     app.add_typer(module.app)
 for name, group in {"jobs": jobs, "config": config, "proposals": proposals, "ledger": ledger}.items():
     app.add_typer(group.app, name=name)
 app.add_typer(clock.app, name="clock")
+app.add_typer(duty.app, name="duty")
 
 
 @app.callback(invoke_without_command=True)

@@ -4,7 +4,7 @@ import tomllib
 from difflib import get_close_matches
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -29,6 +29,11 @@ class PinSection(Struct, frozen=True):
     gpio: Annotated[int, Meta(ge=0, le=27)]  # Broadcom's number, not the place on the header
 
 
+class WakeSection(Struct, frozen=True):
+    driver: Literal["rtc", "witty-pi-4", "pisugar"]
+    device: str | None = None  # rtc0, an I2C bus such as i2c-1, or a socket's path; each driver has a default
+
+
 class SensorSection(Struct, frozen=True):
     path: Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")]  # of a file that holds one number
     divide_by: Annotated[float, Meta(ge=1e-12, le=1e12)] = 1.0
@@ -41,12 +46,15 @@ class Board(Struct, frozen=True):
     name: str
     idle_w: Positive
     busy_w: Positive  # the whole board, with every core busy
+    halted_w: Annotated[float, Meta(ge=0, le=1_000_000)] = 0.02  # behind a power board
+    boot_s: Annotated[float, Meta(ge=0, le=3600)] = 45.0  # from the alarm until a duty can start
     battery_wh: Positive | None = None
     simulated: bool = False
     battery: BatterySection | None = None
     thermal: ThermalSection | None = None
     led: PinSection | None = None
     button: PinSection | None = None
+    wake: WakeSection | None = None
     sensors: Annotated[dict[SensorName, SensorSection], Meta(max_length=SENSORS_MAX)] = {}
     read_every_s: Annotated[float, Meta(ge=0.01, le=86_400)] = 60.0
 
@@ -63,6 +71,7 @@ _SECTIONS: dict[str, type[Struct]] = {
     "thermal": ThermalSection,
     "led": PinSection,
     "button": PinSection,
+    "wake": WakeSection,
 }
 #: What a file may set, as dotted keys. A board's name is that of its profile.
 _KEYS = [key for key in Board.__struct_fields__ if key != "name"] + [

@@ -9,6 +9,15 @@ from agent_neo.runtime.codec import decode
 from agent_neo.runtime.errors import Invalid
 
 
+class DutyReport(Struct, frozen=True, array_like=True):
+    name: str
+    last_ok_ms: int | None = None
+    stall: str = ""  # why it hangs, fails or has stopped producing; the same words for as long as that lasts
+    backlog_files: int = 0
+    backlog_bytes: int = 0
+    shed_files: int = 0
+
+
 class Report(Struct, frozen=True, omit_defaults=True):
     state: State
     reason: str = ""
@@ -22,6 +31,7 @@ class Report(Struct, frozen=True, omit_defaults=True):
     can: tuple[str, ...] = ()  # what it offers the fleet
     duplicates: int = 0
     dropped: int = 0
+    duties: tuple[DutyReport, ...] = ()
 
 
 def report_of(mesh: Mesh, node: str) -> Report | None:

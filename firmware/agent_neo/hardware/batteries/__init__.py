@@ -1,0 +1,1 @@
+"""Battery gauges, one driver a file."""

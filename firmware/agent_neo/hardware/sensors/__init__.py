@@ -1,0 +1,1 @@
+"""Sensors, one driver a file."""

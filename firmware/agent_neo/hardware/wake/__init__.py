@@ -1,0 +1,1 @@
+"""Devices that can start a halted board, one driver a file."""

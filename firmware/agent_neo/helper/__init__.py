@@ -1,0 +1,1 @@
+"""What needs root: the wake alarm, halting, and running duties as another user."""

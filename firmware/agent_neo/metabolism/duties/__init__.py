@@ -1,0 +1,1 @@
+"""An owner's own commands, run on a schedule."""

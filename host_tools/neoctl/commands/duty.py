@@ -1,0 +1,5 @@
+"""`neoctl duty`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`neoctl plan`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,1 @@
+"""`neoctl plan`: the planner, taken through a year of weather."""
