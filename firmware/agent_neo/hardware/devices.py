@@ -83,8 +83,10 @@ class Devices:
             self._unopened.append(describe_fault(f"The {name} cannot be opened", error, section))
 
 
-def open_devices(board: Board, state_dir: Path, on_press: Callable[[], None]) -> Devices:
-    """`on_press` is called from another thread. gpiozero is imported only if the board has pins."""
+def open_devices(
+    board: Board, state_dir: Path, on_press: Callable[[], None], on_hold: Callable[[], None] = lambda: None
+) -> Devices:
+    """`on_press` and `on_hold` are called from another thread."""
     sim = sim_dir(state_dir) if board.simulated else None
     sys_class = sim or SYS_CLASS
     battery: Sensor[BatteryReading] | None = PowerSupply(sys_class, board.battery) if board.battery else None
