@@ -1,10 +1,34 @@
 """Decides what a node can afford, and when it sleeps. It sees only the past. No I/O and no clock."""
 
+import math
 from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from agent_neo.metabolism.schedule import Need
+from agent_neo.metabolism.forecast import HOUR_S, Forecast, hours_between
+from agent_neo.metabolism.schedule import DAY_S, Need
+
+MEMORY_VERSION = 1
+GAUGE_ERROR_PCT = 15.0
+SLEEP_S_MAX = 23 * HOUR_S  # some alarms know only the time of day
+RESUME_PCT = 5.0  # what was given up comes back only this many points higher
+
+_SURVIVAL_DAYS = 10  # of halted draw, kept under everything else
+_SURVIVAL_PCT_MAX = 25.0
+_DARK_DAYS_MIN, _DARK_DAYS_MAX = 2.0, 12.0
+_AMPLE = 2.0  # a dull day that pays for this many days of duty calls for the least reserve
+_KNOWN_AFTER_DAYS = 7
+_DUTY_RESERVE_SHARE_MAX = 0.6  # or a small battery would never run its lesser duties
+_TOP_ROOM_PCT = 6.0  # jobs may always have the top of the battery, which the sun would overflow
+_FULL_WITHIN_PCT = 1.0
+_TOP_FADE_PCT_A_DAY = 0.25
+_SWAP_PCT = 35.0  # more than two readings can differ by error
+_SMOOTHING_S = 240.0
+_NAP_S_MIN = 120.0
+_REST_S_MIN, _REST_S_MAX = HOUR_S, 8 * HOUR_S
+_REVIEW_S_MIN, _REVIEW_S_MAX = 30.0, 900.0
+_WORK_S_MIN, _BURST_S = 300.0, 900.0
+_LOOK_S_MIN = 1800.0
 
 
 class Plant(Struct, frozen=True):
@@ -17,10 +41,43 @@ class Plant(Struct, frozen=True):
     boot_s: float
     halt_pct: float  # at this reading nothing runs
     floor_pct: float  # under this reading no job runs
+    gauge_error_pct: float = GAUGE_ERROR_PCT  # the most that the gauge may show of an empty battery
+
+    @property
+    def boot_w(self) -> float:
+        return (self.idle_w + self.busy_w) / 2
+
+    @property
+    def boot_wh(self) -> float:
+        return self.boot_w * self.boot_s / HOUR_S
+
+    @property
+    def low_pct(self) -> float:
+        """The reading at which duties stop: what is left must carry the halted board through a dark spell."""
+        survival_wh = _SURVIVAL_DAYS * (24 * self.halted_w + 2 * self.boot_wh)
+        survival_pct = min(100 * survival_wh / self.battery_wh, _SURVIVAL_PCT_MAX)
+        return max(self.halt_pct, self.gauge_error_pct + survival_pct)
+
+    @property
+    def break_even_s(self) -> float:
+        """The shortest gap that is cheaper halted than idle."""
+        if self.halted_w >= self.idle_w:
+            return math.inf
+        repaid_s = self.boot_s * (self.boot_w - self.halted_w) / (self.idle_w - self.halted_w)
+        return max(repaid_s, self.boot_s + _NAP_S_MIN)
 
 
 class Memory(Struct):
     """All that it has learned, to be kept across a halt."""
+
+    version: int = MEMORY_VERSION
+    forecast: Forecast = field(default_factory=Forecast)
+    seen_s: float | None = None
+    charge_pct: float = 0.0  # the readings, smoothed
+    top_pct: float = 100.0  # what this gauge shows of a full battery
+    low_for_s: float | None = None  # since a low halt that it has not recovered from
+    shed_from: int | None = None  # the first priority that it could not afford
+    is_working: bool = False
 
 
 class Plan(Struct, frozen=True):
@@ -33,14 +90,175 @@ class Plan(Struct, frozen=True):
 
 
 class Planner:
+    """Energy is counted in Wh above `Plant.low_pct`."""
+
     def __init__(self, plant: Plant, memory: Memory | None = None) -> None:
         self.plant = plant
-        self.memory = memory or Memory()
+        self.memory = memory if memory and memory.version == MEMORY_VERSION else Memory()
 
     def observe(self, now_s: float, gauge_pct: float, spent_wh: float) -> None:
         """`spent_wh` is the node's own reckoning of its draw since the last call, halts and boots too."""
-        raise NotImplementedError
+        if not (math.isfinite(gauge_pct) and math.isfinite(spent_wh)):
+            return  # one NaN would stay in the memory for good
+        memory, plant = self.memory, self.plant
+        gauge_pct = min(max(gauge_pct, 0.0), 100.0)
+        reckoned_pct = memory.charge_pct - 100 * max(spent_wh, 0.0) / plant.battery_wh
+        surprise_pct = gauge_pct - reckoned_pct
+        passed_s = math.inf if memory.seen_s is None else now_s - memory.seen_s
+        is_swapped = surprise_pct < -_SWAP_PCT or surprise_pct > _SWAP_PCT + 100 * passed_s / HOUR_S
+        if is_swapped or not 0 <= passed_s <= DAY_S + HOUR_S:
+            memory.forecast.lose_track()
+            memory.charge_pct = gauge_pct
+        else:
+            gain_pct = surprise_pct * -math.expm1(-passed_s / _SMOOTHING_S)
+            memory.charge_pct = max(reckoned_pct + gain_pct, 0.0)
+            is_full = memory.charge_pct >= memory.top_pct - _FULL_WITHIN_PCT
+            memory.forecast.learn(now_s - passed_s, now_s, self._wh(gain_pct), is_full=is_full)
+            memory.top_pct -= _TOP_FADE_PCT_A_DAY * passed_s / DAY_S
+            if memory.low_for_s is not None:
+                memory.low_for_s += passed_s
+        if memory.seen_s is None:
+            memory.top_pct = gauge_pct
+        memory.top_pct = max(memory.top_pct, memory.charge_pct, 100 - plant.gauge_error_pct)
+        memory.seen_s = now_s
+
+        if memory.charge_pct <= plant.low_pct or gauge_pct <= plant.halt_pct:
+            memory.low_for_s = memory.low_for_s or 0.0
+        elif memory.charge_pct >= plant.low_pct + RESUME_PCT:
+            memory.low_for_s = None
 
     def plan(self, now_s: float, needs: Sequence[Need], *, has_work: bool) -> Plan:
         """`needs` are those that touch the next 24 hours. Later days are taken to be alike."""
-        raise NotImplementedError
+        memory, plant = self.memory, self.plant
+        needs = sorted((need for need in needs if need.end_s > now_s), key=lambda need: need.start_s)
+        due = [need for need in needs if need.start_s <= now_s]
+        if memory.seen_s is None:  # no reading yet, so no ground to halt or to spend
+            return Plan(frozenset(), 0.0, None, now_s + _REVIEW_S_MIN, False, None)
+        stored_wh = self._wh(memory.charge_pct - plant.low_pct)
+        daily_wh, awake_s = self._day(now_s, needs)
+        days_left = max(stored_wh, 0.0) / daily_wh if daily_wh else None
+        if memory.low_for_s is not None:
+            memory.is_working = False
+            wake_s = self._rest_until_s(now_s, needs, memory.low_for_s)
+            return Plan(frozenset(need.name for need in due), 0.0, wake_s, now_s + 60, True, days_left)
+
+        bars_wh = self._bars_wh(now_s, needs)
+        memory.shed_from = min((rank for rank, bar in bars_wh.items() if stored_wh < bar), default=None)
+        running = [need for need in due if stored_wh >= bars_wh[need.priority]]
+        shed = frozenset(need.name for need in due) - {need.name for need in running}
+        next_s = now_s if running else self._next_affordable_s(now_s, needs, stored_wh, bars_wh)
+        is_needed = next_s - now_s <= plant.break_even_s
+
+        extra_w = sum(need.extra_w for need in running)
+        reserve_wh = max([self._job_reserve_wh(daily_wh), *bars_wh.values()])
+        surplus_wh = stored_wh - (
+            reserve_wh if is_needed else self._waking_bar_wh(now_s, reserve_wh, awake_s)
+        )
+        work_s = HOUR_S * surplus_wh / (plant.busy_w + extra_w)
+        can_work = work_s >= (_WORK_S_MIN if memory.is_working or is_needed else _BURST_S)
+        memory.is_working = has_work and can_work
+
+        lasts_s = work_s if can_work else HOUR_S * stored_wh / (plant.idle_w + extra_w)
+        edges_s = [need.end_s if need.start_s <= now_s else need.start_s for need in needs]
+        review_s = min([now_s + min(max(lasts_s, _REVIEW_S_MIN), _REVIEW_S_MAX), *edges_s])
+        spare_wh = surplus_wh - (plant.idle_w + extra_w) * (review_s - now_s) / HOUR_S if can_work else 0.0
+        wake_s = None
+        if not is_needed and not memory.is_working:
+            if has_work:
+                next_s = self._next_surplus_s(now_s, next_s, stored_wh, reserve_wh, awake_s)
+            wake_s = next_s - plant.boot_s
+        return Plan(shed, max(spare_wh, 0.0), wake_s, review_s, False, days_left)
+
+    def _wh(self, pct: float) -> float:
+        return pct * self.plant.battery_wh / 100
+
+    def _day(self, now_s: float, needs: Sequence[Need]) -> tuple[float, float]:
+        """The Wh that a day of these needs costs, and its seconds awake. They are in order of start."""
+        plant, break_even_s = self.plant, self.plant.break_even_s
+        awake_s = extra_ws = boots = 0.0
+        up_until_s = -math.inf
+        for need in needs:
+            start_s, end_s = max(need.start_s, now_s), min(need.end_s, now_s + DAY_S)
+            extra_ws += need.extra_w * max(end_s - start_s, 0.0)
+            if start_s - up_until_s >= break_even_s:
+                boots, up_until_s = boots + 1, start_s
+            if end_s > up_until_s:
+                awake_s, up_until_s = awake_s + end_s - up_until_s, end_s
+        drawn_ws = plant.idle_w * awake_s + plant.halted_w * (DAY_S - awake_s) + extra_ws
+        return drawn_ws / HOUR_S + boots * plant.boot_wh, awake_s
+
+    def _dark_spell_wh(self, daily_wh: float) -> float:
+        """The closer the dullest recent day came to starving these duties, the longer the spell to expect."""
+        days_wh = self.memory.forecast.days_wh
+        dull_wh = min(days_wh) if len(days_wh) >= _KNOWN_AFTER_DAYS else 0.0
+        want = 1 - dull_wh / (_AMPLE * daily_wh) if dull_wh < _AMPLE * daily_wh else 0.0
+        return daily_wh * (_DARK_DAYS_MIN + (_DARK_DAYS_MAX - _DARK_DAYS_MIN) * want)
+
+    def _bars_wh(self, now_s: float, needs: Sequence[Need]) -> dict[int, float]:
+        """For each priority, the charge under which it gives way to the more important."""
+        memory = self.memory
+        most_wh = _DUTY_RESERVE_SHARE_MAX * self._wh(memory.top_pct - self.plant.low_pct)
+        bars_wh = {}
+        for priority in {need.priority for need in needs}:
+            bars_wh[priority] = 0.0
+            if betters := [need for need in needs if need.priority < priority]:
+                # The halted draw has its own reserve, under `low_pct`.
+                daily_wh = max(self._day(now_s, betters)[0] - 24 * self.plant.halted_w, 0.0)
+                was_shed = memory.shed_from is not None and priority >= memory.shed_from
+                bars_wh[priority] = min(self._dark_spell_wh(daily_wh), most_wh) + was_shed * self._wh(
+                    RESUME_PCT
+                )
+        return bars_wh
+
+    def _job_reserve_wh(self, daily_wh: float) -> float:
+        low_pct = self.plant.low_pct
+        most_wh = self._wh(self.memory.top_pct - _TOP_ROOM_PCT - low_pct)
+        return max(min(self._dark_spell_wh(daily_wh), most_wh), self._wh(self.plant.floor_pct - low_pct), 0.0)
+
+    def _waking_bar_wh(self, now_s: float, reserve_wh: float, awake_s: float) -> float:
+        """Jobs are cheapest while a duty keeps the board up, so that much waits, unless it would overflow."""
+        plant = self.plant
+        top_wh = self._wh(self.memory.top_pct - _TOP_ROOM_PCT - plant.low_pct)
+        overflow_wh = top_wh - self.memory.forecast.room_wh(now_s, plant.busy_w)
+        return max(reserve_wh, min(reserve_wh + plant.busy_w * awake_s / HOUR_S, overflow_wh))
+
+    def _next_affordable_s(
+        self, now_s: float, needs: Sequence[Need], stored_wh: float, bars_wh: dict[int, float]
+    ) -> float:
+        """Hopeful, since a boot in vain costs less than a missed duty."""
+        next_s = now_s + SLEEP_S_MAX
+        for need in needs:
+            if need.start_s >= next_s:
+                break
+            if stored_wh >= bars_wh[need.priority]:
+                return need.start_s
+            look_s = max(need.start_s, now_s + _REST_S_MIN)
+            while look_s < min(need.end_s, next_s):
+                if stored_wh + self.memory.forecast.bright_wh(now_s, look_s) >= bars_wh[need.priority]:
+                    next_s = look_s
+                look_s += _REST_S_MIN
+        return next_s
+
+    def _next_surplus_s(
+        self, now_s: float, until_s: float, stored_wh: float, reserve_wh: float, awake_s: float
+    ) -> float:
+        """When a bright day would have made enough for a burst of jobs."""
+        forecast = self.memory.forecast
+        burst_wh = self.plant.busy_w * _BURST_S / HOUR_S
+        soonest_s = now_s + max(_LOOK_S_MIN, self.plant.break_even_s)
+        if len(forecast.days_wh) < _KNOWN_AFTER_DAYS:  # it has yet to find out when the sun shines
+            until_s = min(until_s, soonest_s + HOUR_S)
+        for hour, start_s, end_s in hours_between(now_s, until_s):
+            stored_wh += forecast.bright_w[hour] * (end_s - start_s) / HOUR_S
+            is_worth_a_look = end_s >= soonest_s and stored_wh >= reserve_wh + burst_wh
+            if is_worth_a_look and stored_wh >= self._waking_bar_wh(end_s, reserve_wh, awake_s) + burst_wh:
+                return end_s
+        return until_s
+
+    def _rest_until_s(self, now_s: float, needs: Sequence[Need], low_for_s: float) -> float:
+        """Each rest is as long as all before it, so a dim morning costs a handful of boots."""
+        rested_s = now_s + min(max(low_for_s, _REST_S_MIN), _REST_S_MAX)
+        starts_s = (
+            max(need.start_s - self.plant.boot_s, rested_s) for need in needs if need.end_s > rested_s
+        )
+        return min(next(starts_s, math.inf), now_s + SLEEP_S_MAX)
