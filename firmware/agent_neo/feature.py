@@ -33,6 +33,7 @@ class Feature:
     needs: Callable[[], Iterable[Ref]] = tuple  # the journal records that it needs kept, with those after
     faults: Callable[[], Iterable[str]] = tuple  # sentences for `neoctl status`
     stall: Callable[[], str | None] = lambda: None  # why the node can take no work until someone acts
+    must_finish: Callable[[], bool] = lambda: False  # it is amid something that no halt may cut short
 
 
 class Services:
@@ -83,6 +84,9 @@ class Services:
 
     def stall(self) -> str | None:
         return " and ".join(filter(None, (feature.stall() for feature in self._features))) or None
+
+    def must_finish(self) -> bool:
+        return any(feature.must_finish() for feature in self._features)
 
     async def close(self) -> None:
         self.mesh.close()

@@ -58,13 +58,18 @@ class Brain:
         memory, learned = self._memory, self._memory.learned
         if self._considered == memory.last_number:
             return
-        self._considered = number = memory.last_number
+        before, number = self._considered, memory.last_number
+        self._considered = number
         lessons = memory.lessons()
         if learned and not self._services.blobs.touch(learned.model):
             learned = None  # its model is damaged, and the lessons can make another
         new = memory.lessons(after=learned.number) if learned else lessons
         if worth_training(lessons, new, learned.experience if learned else None):
-            trained = await _run_trainer(lessons)
+            try:
+                trained = await _run_trainer(lessons)
+            except asyncio.CancelledError:
+                self._considered = before  # its budget ran out, and will return
+                raise
             model = await asyncio.to_thread(self._services.blobs.put, trained.model)
             await self._services.writer.append(Learned(number, model, len(trained.model), trained.experience))
             log.info("Trained the brain on %d jobs", len(lessons))

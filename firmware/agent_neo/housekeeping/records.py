@@ -4,7 +4,7 @@ from typing import Literal
 
 from agent_neo.ledger.kinds import Body
 
-TimeSource = Literal["network", "host", "peers", "step"]
+TimeSource = Literal["network", "host", "peers", "rtc", "step"]
 
 
 class Incident(Body, frozen=True):

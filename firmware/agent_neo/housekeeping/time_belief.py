@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from agent_neo.housekeeping.time_estimate import Estimate, agreement
 
-Source = Literal["network", "host", "peers", "unconfirmed", "unset"]
+Source = Literal["network", "host", "peers", "rtc", "unconfirmed", "unset"]
 
 #: A disagreement this small is put down to drift. A larger one is for a person to settle.
 TOLERANCE_MS = 60_000
@@ -51,6 +51,10 @@ class Belief:
             self._take(reading, "network", ())
         elif self.source != "network":
             self._take(reading.within(ours), "network", ())
+
+    def recall(self, kept: Estimate) -> None:
+        """What it believed before a halt, moved on by the wake device's clock."""
+        self._take(kept, "rtc", ())
 
     def needs_sample(self, offered: Estimate) -> bool:
         """Whether a host's offer, which may have been delayed, is worth timing."""

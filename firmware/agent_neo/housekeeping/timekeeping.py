@@ -13,6 +13,7 @@ from agent_neo.hardware.wall_clock import ClockReading
 from agent_neo.housekeeping.records import ClockGuess, ClockSet
 from agent_neo.housekeeping.time_belief import TOLERANCE_MS, Belief
 from agent_neo.housekeeping.time_estimate import Estimate
+from agent_neo.housekeeping.time_kept import KeptTime
 from agent_neo.housekeeping.time_signals import (
     ClockReport,
     Questions,
@@ -37,7 +38,9 @@ NETWORK_ERROR_MS = 5000
 
 
 class Timekeeper:
-    def __init__(self, services: Services, read_clock: Callable[[], ClockReading]) -> None:
+    def __init__(
+        self, services: Services, read_clock: Callable[[], ClockReading], kept: KeptTime | None = None
+    ) -> None:
         self._services = services
         self._read_clock = read_clock
         self._belief = Belief()
@@ -46,6 +49,8 @@ class Timekeeper:
         self._spell = 1 + chance.source.getrandbits(31)
         self._spell_origin_ms = self._system_origin_ms = read_clock().wall_ms - self._steady_ms()
         self._is_spell_used = self._has_guessed = self._is_synchronised = False
+        if kept:
+            self._resume(kept)
         self._origin_ms: int | None = None  # once the clock is set
         self._report = ClockReport("unset")
         self._unsaved: ClockSet | ClockGuess | None = None
@@ -73,6 +78,12 @@ class Timekeeper:
             return self._spell_stamp()
         return Stamp(self._origin_ms + self._steady_ms())
 
+    def to_keep(self) -> KeptTime:
+        now = self.estimate()
+        if now and not self._unsaved:
+            return KeptTime(now.best_ms, now.error_ms)
+        return KeptTime(self._spell_origin_ms + self._steady_ms(), None, self._spell)
+
     def estimate(self) -> Estimate | None:
         """The time and its bounds, if the clock is set."""
         self._look()
@@ -92,6 +103,15 @@ class Timekeeper:
             told_ms = told.error_at(exact.as_of_ms) + ROUNDING_MS
             self._report = told if exact.error_ms <= told_ms <= 2 * exact.error_ms + TOLERANCE_MS else exact
         return self._report
+
+    def _resume(self, kept: KeptTime) -> None:
+        now_ms = self._steady_ms()
+        if kept.error_ms is not None:
+            self._belief.recall(Estimate.around(kept.time_ms, kept.error_ms, now_ms))
+        if kept.spell:  # so that one correction covers all the boots since the time was lost
+            self._spell, self._is_spell_used, self._spell_origin_ms = kept.spell, True, kept.time_ms - now_ms
+        else:
+            self._spell_origin_ms = max(self._spell_origin_ms, kept.time_ms - now_ms)
 
     def _exact_report(self) -> ClockReport:
         belief, now = self._belief, self._belief.at(self._steady_ms())

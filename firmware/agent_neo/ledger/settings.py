@@ -91,7 +91,7 @@ def find_setting(name: str, known: Sequence[Setting[Any]]) -> Setting[Any]:
     raise BadInput(f"There is no setting {name!r}. {hint}")
 
 
-PAUSED = Setting("paused", "false", switch, "Decline all jobs. The button and `neoctl pause` set it.")
+PAUSED = Setting("paused", "false", switch, "Run no job or duty. The button and `neoctl pause` set it.")
 SERIAL = Setting("serial", "", _serial, "The one board that may run the node. Its first board sets it.", True)
 
 
@@ -139,6 +139,10 @@ class Settings:
             if text is not None:
                 return text, "owner" if target == member.owner else "node"
         return setting.default, "default"
+
+    def origin(self, setting: Setting[Any], member: Member) -> Ref | None:
+        """The record that last changed it for this very member."""
+        return self._latest.get((member.owner, member.did, setting.name), (0, None, None))[1]
 
     def get(self, setting: Setting[T], member: Member) -> T:
         try:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
@@ -151,6 +152,12 @@ class Statuses:
         # Whoever dialled starts, unless it has only just become known to us.
         ours = (peer for peer in new if neighbours[peer].channel.is_dialled or neighbours[peer].was_unknown)
         self.compare_with(peer for peer in ours if not (is_guest(peer) or is_guest(self._me)))
+
+    def recall(self, saved: Iterable[SignedStatus]) -> None:
+        """What was known before a halt. Nodes that sleep by turns would otherwise forget each other."""
+        for signed in saved:
+            with suppress(Invalid):
+                self._take(self._me, signed, shapes=False)
 
     def say_goodbye(self) -> None:
         """One status with no links spares each neighbour a status of its own, now and on our return."""

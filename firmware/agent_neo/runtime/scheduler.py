@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import math
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -25,6 +25,10 @@ class Priority(IntEnum):
     LEARNING = 2
 
 
+class Unaffordable(NeoError):
+    """The budget for some work ran out while it was under way."""
+
+
 @dataclass(frozen=True)
 class Chore:
     name: str
@@ -42,6 +46,7 @@ class Scheduler:
         self.is_closed = False
         self._tasks: dict[asyncio.Task[None], None] = {}  # in order, so that a simulation repeats
         self._faults: dict[str, tuple[float, str]] = {}
+        self._budgeted: dict[asyncio.Timeout, Priority] = {}
 
     @property
     def faults(self) -> list[str]:
@@ -63,6 +68,25 @@ class Scheduler:
         if sentence not in self.faults:
             log.error("%s", sentence, exc_info=None if expected else error)
         self._faults[name] = (self.clock.now_s(), sentence)
+
+    @asynccontextmanager
+    async def within_budget(self, priority: Priority) -> AsyncIterator[None]:
+        """Cancels what runs inside, and raises `Unaffordable`, if `enforce` finds that it must stop."""
+        try:
+            async with asyncio.timeout(None) as tripwire:
+                self._budgeted[tripwire] = priority
+                yield
+        except TimeoutError:
+            if tripwire.expired():
+                raise Unaffordable from None
+            raise
+        finally:
+            del self._budgeted[tripwire]
+
+    def enforce(self) -> None:
+        for tripwire, priority in self._budgeted.items():
+            if tripwire.when() is None and not self.affords(priority):
+                tripwire.reschedule(0)
 
     def alarm(self, name: str, ring: Callable[[], None]) -> "Alarm":
         return Alarm(self, name, ring)
@@ -90,7 +114,9 @@ class Scheduler:
             await asyncio.sleep(chore.period_s - self.clock.now_s() % chore.period_s)
             with self.contained(chore.name):
                 if self.affords(chore.priority) and (work := chore.run()) is not None:
-                    await _finish(work, chore.deadline_s)
+                    with suppress(Unaffordable):
+                        async with self.within_budget(chore.priority):
+                            await _finish(work, chore.deadline_s)
                 if chore.name in self._faults and chore.mends:
                     del self._faults[chore.name]
 
