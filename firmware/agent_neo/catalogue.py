@@ -16,6 +16,7 @@ from agent_neo.ledger.settings import Setting, Settings
 from agent_neo.mail.records import Post, ReadMarks
 from agent_neo.mesh.settings import MESH_SETTINGS
 from agent_neo.metabolism.duties.records import DUTY_KINDS
+from agent_neo.metabolism.halting import Halted
 from agent_neo.metabolism.readings import Reading
 from agent_neo.metabolism.settings import METABOLISM_SETTINGS
 from agent_neo.proposals.queue import ProposalQueue
@@ -23,7 +24,7 @@ from agent_neo.proposals.queue import ProposalQueue
 KINDS: tuple[type[Body], ...] = (
     *(*standing.KINDS, *Settings.kinds, *ProposalQueue.kinds, *Post.kinds, *ReadMarks.kinds),
     *(*JobBook.kinds, Ran, *Memory.kinds, Reading, ClockSet, ClockGuess, Incident, Metered),
-    *DUTY_KINDS,
+    *(*DUTY_KINDS, Halted),
 )
 SETTINGS: tuple[Setting[Any], ...] = (
     *METABOLISM_SETTINGS,

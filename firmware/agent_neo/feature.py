@@ -73,6 +73,10 @@ class Services:
         self.scheduler.spawn("Starting a feature", again())
         return None
 
+    def time_s(self) -> float:
+        """The best estimate of the date, in seconds since 1970. It may jump."""
+        return self.ledger.stamp().time_ms / 1000
+
     def pinned(self) -> list[str]:
         return [cid for feature in self._features for cid in feature.pins()]
 

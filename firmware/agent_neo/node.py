@@ -2,15 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Coroutine, Iterator
+from contextlib import AsyncExitStack, closing
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from agent_neo.brain.brain import Brain
 from agent_neo.carrying.visits import Visits
 from agent_neo.feature import Feature, Services
 from agent_neo.hardware.board import Board
+from agent_neo.hardware.devices import open_devices
+from agent_neo.hardware.machine import Machine
 from agent_neo.hardware.serial import read_serial
 from agent_neo.helper.client import open_machine
 from agent_neo.housekeeping import clones
@@ -19,6 +22,7 @@ from agent_neo.housekeeping.continuity import Continuity
 from agent_neo.housekeeping.healing import Healing
 from agent_neo.housekeeping.link_report import links_feature
 from agent_neo.housekeeping.retention import Retention
+from agent_neo.housekeeping.time_kept import KeptTime
 from agent_neo.housekeeping.timekeeping import Timekeeper
 from agent_neo.identity.credentials import Credentials, mend_credentials
 from agent_neo.jobs.adoption import Adoption
@@ -35,10 +39,13 @@ from agent_neo.ledger.settings import Settings
 from agent_neo.logs import RecentLines, logs_feature
 from agent_neo.mesh.transports.attach import attach_transports
 from agent_neo.mesh.transports.broker import BrokerKeeper
+from agent_neo.metabolism.conditions import Senses
 from agent_neo.metabolism.duties.feature import Duties
 from agent_neo.metabolism.metabolism import Metabolism, board_of
+from agent_neo.metabolism.notebook import Notebook, recall
 from agent_neo.metabolism.readings import Readings
 from agent_neo.metabolism.settings import BOARD
+from agent_neo.metabolism.statement import budget_feature
 from agent_neo.runtime.clock import Clock
 from agent_neo.runtime.errors import BadInput
 from agent_neo.runtime.scheduler import Chore
@@ -52,22 +59,32 @@ async def run_node(folder: Path, clock: Clock, recent: RecentLines, stop: asynci
     if credentials.role != "node":
         raise BadInput(f"{folder} is a host's fleet folder. Give the folder that `neoctl enroll` made.")
     while not stop.is_set():
-        with closing(Ledger(folder, credentials.founder, clock)) as ledger:
-            ledger.report(incidents)
-            incidents = []
-            await _run_in_one_role(credentials, ledger, clock, recent, stop)
+        async with AsyncExitStack() as powered:
+            with closing(Ledger(folder, credentials.founder, clock)) as ledger:
+                ledger.report(incidents)
+                incidents = []
+                machine = await _run_in_one_role(credentials, ledger, clock, recent, stop, powered)
+            await _first_of(stop.wait(), machine.until_on())
     log.info("Stopped")
 
 
 async def _run_in_one_role(
-    credentials: Credentials, ledger: Ledger, clock: Clock, recent: RecentLines, stop: asyncio.Event
-) -> None:
-    """As the node, or as a clone of it, until it is stopped or that changes."""
+    credentials: Credentials,
+    ledger: Ledger,
+    clock: Clock,
+    recent: RecentLines,
+    stop: asyncio.Event,
+    powered: AsyncExitStack,
+) -> Machine:
+    """As the node, or as a clone of it, until it is stopped, that changes, or a simulated board halts."""
     credentials.require_enrolment(ledger.membership.members)
     settings = Settings()
     ledger.attach(settings)
     me = ledger.membership.members[credentials.key.did]
     board, board_faults = board_of(settings.get(BOARD, me), ledger.folder)
+    machine = open_machine(board, ledger.folder)
+    powered.push_async_callback(machine.close)
+    past = await recall(ledger.folder, machine)
     serial = read_serial(board, ledger.folder)
     is_clone = partial(clones.is_clone, ledger, settings, me, serial)
     services = Services(credentials, ledger, settings, clock, as_guest=(was_clone := is_clone()))
@@ -85,32 +102,51 @@ async def _run_in_one_role(
             clones.be_a_guest(services, serial)
         else:
             services.plug_in(
-                Feature(faults=lambda: board_faults), *_features(services, board, serial, recent)
+                Feature(faults=lambda: board_faults),
+                *_features(services, board, machine, past, serial, recent),
             )
         with services.scheduler.contained("The broker"):
             await broker.ensure()  # without it the node can still dial out, and say what is wrong
         services.mesh.start()
         role_changes = services.mesh.until(lambda: is_clone() != was_clone, None)
-        waits = [asyncio.create_task(stop.wait()), asyncio.create_task(role_changes)]
-        for unmet in (await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))[1]:
-            unmet.cancel()
+        await _first_of(stop.wait(), role_changes, machine.until_off())
     finally:
         await services.close()
+    return machine
 
 
-def _features(services: Services, board: Board, serial: str | None, recent: RecentLines) -> Iterator[Feature]:
-    metabolism = Metabolism(services, board)
-    services.scheduler.affords = metabolism.affords
-    timekeeper = Timekeeper(services, metabolism.devices.clock.read)
+async def _first_of(*waits: Coroutine[Any, Any, object]) -> None:
+    tasks = map(asyncio.create_task, waits)
+    for unmet in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[1]:
+        unmet.cancel()
+
+
+def _features(
+    services: Services,
+    board: Board,
+    machine: Machine,
+    past: tuple[Notebook, KeptTime | None],
+    serial: str | None,
+    recent: RecentLines,
+) -> Iterator[Feature]:
+    (notebook, kept_time), folder = past, services.ledger.folder
+    soon = asyncio.get_running_loop().call_soon_threadsafe
+
+    def pressed() -> None:
+        soon(lambda: metabolism.pausing.toggle())
+
+    def held() -> None:
+        soon(lambda: metabolism.sleeping.halt_by_button())
+
+    async def close_devices() -> None:
+        devices.close()
+
+    devices = open_devices(board, folder, pressed, held)
+    timekeeper = Timekeeper(services, devices.clock.read, kept_time)
+    duties = Duties(services, machine)
+    metabolism = Metabolism(services, board, Senses(devices, folder), machine, duties, timekeeper, notebook)
     clashes = clones.Clashes(services)
-    duties = Duties(services, open_machine(board, services.ledger.folder))
-    duties.changed = services.mesh.changed
-    metabolism.news = lambda: {
-        "duties": duties.reports(),
-        "is_clock_set": timekeeper.is_set,
-        "clock": timekeeper.report(),
-        "clashes": tuple(clashes.current()),
-    }
+    metabolism.news = lambda: {"clashes": tuple(clashes.current())}
     sandbox = Sandbox()
     brain = Brain(services, partial(infer, services, sandbox))
     reputation = EqualReputation()
@@ -118,6 +154,7 @@ def _features(services: Services, board: Board, serial: str | None, recent: Rece
     coordination = Coordination(services, JobBook(journal_of=services.key.did), reputation)
     allowance = Allowance(services)
     adoption = Adoption(services, coordination, metabolism.disk_shortage)
+    metabolism.sleeping.has_jobs = lambda: not all(job.is_over for job in coordination.book.jobs.values())
 
     yield Feature(close=sandbox.close)
     yield Continuity(services, serial).feature()
@@ -127,7 +164,9 @@ def _features(services: Services, board: Board, serial: str | None, recent: Rece
     yield allowance.feature()
     yield links_feature(services, allowance)
     yield metabolism.feature()
-    yield Readings(services, metabolism.devices.sensors, board.read_every_s).feature()
+    yield Feature(close=close_devices)
+    yield budget_feature(services, metabolism)
+    yield Readings(services, devices.sensors, board.read_every_s).feature()
     yield brain.feature()
     yield Worker(services, JobPath(services, metabolism, brain, sandbox).serve).feature()
     yield coordination.feature()

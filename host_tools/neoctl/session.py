@@ -16,8 +16,10 @@ from agent_neo.mesh.joining import ANSWER_S
 from agent_neo.mesh.settings import METERED
 from agent_neo.mesh.signal import Message, Peer
 from agent_neo.mesh.transports.attach import attach_transports
+from agent_neo.metabolism.report import report_of
 from agent_neo.runtime.clock import SystemClock
-from agent_neo.runtime.errors import DiskTrouble
+from agent_neo.runtime.errors import DiskTrouble, NeoError
+from neoctl.absence import absence_of, last_words
 from neoctl.clocks import Clocks
 from neoctl.fleet import Fleet
 from neoctl.printing import say
@@ -89,9 +91,18 @@ class Session(Services):
         await self.mesh.until(lambda: answers or not self.mesh.reaches(node), timeout_s)
         return answers[0] if answers else None
 
+    async def require_answer(self, name: str, question: Message, answer: type[M]) -> M:
+        node = self.fleet.own_node(name)
+        if heard := await self.ask(node.did, question, answer, ANSWER_S):
+            return heard
+        raise NeoError(f"{node.name} is {self.why_unreached(node.did)}. Try again when it is in reach.")
+
     def why_unreached(self, node: str) -> str:
         if self.mesh.reaches(node) and not self.mesh.carries_bulk(node):
             return "in reach only by a metered link, with no approval left (see `neoctl allow`)"
+        report = report_of(self.mesh, node)
+        if report and (absence := absence_of(report, self.clock.wall_ms())) and absence.is_planned:
+            return absence.reason
         dialing, member = self.mesh.linking.dialing, self.mesh.membership.members[node]
         causes = [
             dialing.failures.get(node)
@@ -113,6 +124,11 @@ async def open_session(
             await session.connect()
         yield session
     finally:
+        if any(
+            (report := report_of(session.mesh, node)) and report.rhythm
+            for node in session.mesh.statuses.heard
+        ):
+            last_words(fleet.folder, session.mesh, session.clock.wall_ms())
         await session.close()
 
 

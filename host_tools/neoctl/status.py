@@ -1,7 +1,7 @@
 """The fleet's condition, as far as the nodes in reach can tell it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import chain
 
 from msgspec import Struct
@@ -9,9 +9,31 @@ from msgspec import Struct
 from agent_neo.housekeeping.clones import explain_clash
 from agent_neo.ledger.membership import Member
 from agent_neo.metabolism.report import Report, report_of
+from agent_neo.metabolism.settings import REMOTE
+from agent_neo.runtime.limits import MIB
+from neoctl.absence import LastWord, absence_of, last_words
 from neoctl.clocks import ClockStatus
-from neoctl.printing import print_table, say
+from neoctl.printing import count_of, print_table, say, timestamp
 from neoctl.session import Session
+
+
+class DutyStatus(Struct):
+    name: str
+    last_success: str | None
+    stall: str | None
+    backlog_files: int
+    backlog_bytes: int
+    shed_files: int
+
+    def __str__(self) -> str:
+        parts = [f"last succeeded at {self.last_success}" if self.last_success else "has not succeeded yet"]
+        if self.backlog_files:
+            parts.append(
+                f"{count_of(self.backlog_files, 'file')} waiting ({self.backlog_bytes / MIB:,.1f} MiB)"
+            )
+        if self.shed_files:
+            parts.append(f"{self.shed_files:,} shed")
+        return f"duty {self.name} {'; '.join(parts)}."
 
 
 class NodeStatus(Struct):
@@ -28,6 +50,11 @@ class NodeStatus(Struct):
     duplicates: int
     dropped: int
     clock: ClockStatus | None
+    asleep_until: str | None
+    last_reached: str | None  # by this host, if it is out of reach now
+    battery_days: float | None
+    disk_days: float | None
+    duties: list[DutyStatus]
 
 
 class FleetStatus(Struct):
@@ -38,21 +65,25 @@ class FleetStatus(Struct):
     cut_off: list[list[str]]
 
 
-def status_of(session: Session, node: Member, clone_serials: Mapping[str, set[str]]) -> NodeStatus:
+def status_of(
+    session: Session, node: Member, word: LastWord | None, clone_serials: Iterable[str] = ()
+) -> NodeStatus:
     mesh = session.mesh
-    heard = report_of(mesh, node.did)
-    report = heard or Report("conserving")
-    state, reason, links = "overdue", session.why_unreached(node.did), []
-    if heard and node.did in mesh.reachable:
-        state, reason = heard.state, heard.reason
+    report = word.report if word else Report("conserving")
+    is_here = bool(word and node.did in mesh.reachable and not (report.rhythm and report.rhythm.halt))
+    state: str = report.state
+    reason, links, until_ms = report.reason, [], None
+    if is_here:
         links = sorted(map(mesh.membership.name_of, mesh.chart.links_of(node.did)))
+    else:
+        state, reason, until_ms = _absent(session, node, report)
     faults = list(report.faults)
     quarantine = session.ledger.standing.forks.describe(mesh.membership).get(node.did)
     if quarantine and state not in ("overdue", "stalled"):
         state, reason = "stalled", quarantine
     elif quarantine and quarantine not in reason:
         faults.append(f"{quarantine}.")
-    for serial in clone_serials.get(node.did, ()):
+    for serial in clone_serials:
         if state == "overdue":
             state, reason = "stalled", explain_clash(node.name, serial)
         else:
@@ -62,7 +93,43 @@ def status_of(session: Session, node: Member, clone_serials: Mapping[str, set[st
     readings = (report.battery_pct, report.temp_c, report.release or None)
     mesh_facts = (report.can, report.duplicates, report.dropped)
     clock = session.clocks.status_of(node.did)
-    return NodeStatus(node.name, node.did, state, reason, *readings, links, tuple(faults), *mesh_facts, clock)
+    times = (_shown(until_ms), None if is_here or not word else _shown(word.time_ms))
+    duties = [
+        DutyStatus(
+            d.name, _shown(d.last_ok_ms), d.stall or None, d.backlog_files, d.backlog_bytes, d.shed_files
+        )
+        for d in report.duties
+    ]
+    return NodeStatus(
+        *(node.name, node.did, state, reason),
+        *readings,
+        *(links, tuple(faults)),
+        *mesh_facts,
+        clock,
+        *times,
+        *(report.battery_days, report.disk_days, duties),
+    )
+
+
+def _absent(session: Session, node: Member, report: Report) -> tuple[str, str, int | None]:
+    """Its state, the reason, and when it will be back."""
+    absence = absence_of(report, session.clock.wall_ms())
+    if absence and absence.is_planned:
+        if report.state == "stalled":  # sleep does not mend that
+            return "stalled", f"{report.reason}; {absence.reason}", absence.until_ms
+        return "asleep", absence.reason, absence.until_ms
+    if session.settings.get(REMOTE, node):
+        last = f"; it was stalled: {report.reason}" if report.state == "stalled" else ""
+        return "remote", f"reached by visits only{last}", None
+    reason = session.why_unreached(node.did)
+    if absence:
+        unwitnessed = "" if session.mesh.reachable else ", and no node is in reach to tell of it"
+        reason = f"{absence.reason}{unwitnessed}; {reason}"
+    return "overdue", reason, None
+
+
+def _shown(time_ms: int | None) -> str | None:
+    return None if time_ms is None else timestamp(time_ms)
 
 
 def fleet_status(session: Session) -> FleetStatus:
@@ -70,12 +137,17 @@ def fleet_status(session: Session) -> FleetStatus:
     reports = filter(None, (report_of(mesh, node) for node in mesh.reachable))
     for node, serial in chain(session.clashes.current(), *(report.clashes for report in reports)):
         clone_serials[node].add(serial)
-    nodes = [status_of(session, node, clone_serials) for node in mesh.membership.nodes()]
+    words = last_words(session.fleet.folder, mesh, session.clock.wall_ms())
+    nodes = [status_of(session, n, words.get(n.did), clone_serials[n.did]) for n in mesh.membership.nodes()]
 
     def named(sides: Iterable[set[str]]) -> list[list[str]]:
         return [[node.name for node in nodes if node.did in side] for side in sides]
 
-    lost = mesh.chart.sides(mesh.statuses.heard.keys() - mesh.reachable)
+    lost = mesh.chart.sides(
+        node
+        for node in mesh.statuses.heard.keys() - mesh.reachable
+        if node in words and not words[node].report.rhythm
+    )
     return FleetStatus(nodes, named(mesh.chart.sides(mesh.reachable)), named(s for s in lost if len(s) > 1))
 
 
@@ -85,13 +157,30 @@ def print_status(status: FleetStatus) -> None:
     def reading(value: float | None, unit: str) -> str | None:
         return None if value is None else f"{value:.0f}{unit}"
 
+    def lasting(days: float | None) -> str | None:
+        return None if days is None else f"{days:,.{1 if days < 10 else 0}f} days"
+
     print_table(
-        ("NODE", "STATE", "BATTERY", "HEAT", "LINKS", "DUPLICATES", "CLOCK", "RELEASE", "REASON"),
+        (
+            "NODE",
+            "STATE",
+            "BATTERY",
+            "LASTS",
+            "DISK",
+            "HEAT",
+            "LINKS",
+            "DUPLICATES",
+            "CLOCK",
+            "RELEASE",
+            "REASON",
+        ),
         (
             (
                 n.name,
                 n.state,
                 reading(n.battery_pct, "%"),
+                lasting(n.battery_days),
+                lasting(n.disk_days),
                 reading(n.temp_c, " °C"),
                 len(n.links),
                 n.duplicates,
@@ -103,8 +192,10 @@ def print_status(status: FleetStatus) -> None:
         ),
     )
     for node in nodes:
-        for fault in node.faults:
-            say(f"{node.name}: {fault}")
+        for remark in (*node.duties, *node.faults):
+            say(f"{node.name}: {remark}")
+        if node.last_reached and node.state in ("overdue", "remote"):
+            say(f"{node.name}: Its figures are from {node.last_reached}.")
     if len(status.sides) > 1:
         sides = " | ".join(map(", ".join, status.sides))
         say(f"The fleet is split into {len(status.sides)} sides, which only this host joins: {sides}.")

@@ -11,7 +11,7 @@ USUAL = Thresholds()
 
 
 def feed(budget, thresholds=USUAL, paused=False, **changes):
-    budget.update(replace(HEALTHY, **changes), thresholds, paused)
+    budget.update(replace(HEALTHY, **changes), thresholds, "paused by its owner" if paused else None)
     return budget.state
 
 

@@ -29,11 +29,11 @@ def test_battery_and_heat_come_from_the_board_and_the_rest_from_the_machine(sens
 def test_a_node_whose_gauge_fails_conserves_until_it_is_back(senses, tmp_path):
     budget = Budget()
     (tmp_path / "sim/power_supply/battery/capacity").unlink()
-    budget.update(senses.read(), Thresholds(), paused=False)
+    budget.update(senses.read(), Thresholds(), None)
     assert (budget.state, budget.conditions.battery_pct) == ("conserving", None)
     assert "gauge has stopped answering" in budget.reason
     set_simulated(tmp_path, battery_pct=80)
-    budget.update(senses.read(), Thresholds(), paused=False)
+    budget.update(senses.read(), Thresholds(), None)
     assert budget.state == "active"
 
 

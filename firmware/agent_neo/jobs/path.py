@@ -21,8 +21,9 @@ from agent_neo.mesh.signal import Peer
 from agent_neo.metabolism.metabolism import Metabolism
 from agent_neo.runtime.codec import decode
 from agent_neo.runtime.errors import Invalid, NeoError, Unavailable
-from agent_neo.runtime.limits import LEASES_HELD_MAX, MIB, SKILLS_REMEMBERED_MAX
+from agent_neo.runtime.limits import LEASES_HELD_MAX, MIB
 from agent_neo.runtime.recent import Recent
+from agent_neo.runtime.scheduler import Priority, Unaffordable
 
 _UNMEASURED_BASE_BYTES = 48 * MIB  # a sandbox with nothing loaded
 
@@ -54,13 +55,13 @@ class JobPath:
         self._brain = brain
         self._sandbox = sandbox
         self._visits = Recent[str, _Visit](LEASES_HELD_MAX)
-        self._peak_bytes = Recent[str, int](SKILLS_REMEMBERED_MAX)
         self._reserved_bytes: dict[str, int] = {}  # by the jobs in the sandbox now
         self._slot_freed = asyncio.Condition()
 
     async def serve(self, coordinator: Peer, lease: Lease) -> Delivery | Refusal:
         try:
             visit = self._request(lease)
+            self._metabolism.sleeping.work_offered()
             self._constitution(visit)
             self._budget(visit)
             situation = visit.situation or await self._gate(visit)
@@ -111,7 +112,9 @@ class JobPath:
         # Once the skill is here and loaded, what it takes is no longer counted as free.
         memory_bytes = 0 if visit.measured_inputs else self._memory_needed(request)
         disk_bytes = 0 if visit.has_skill else request.skill.code_bytes
-        if reason := self._metabolism.budget.refusal(memory_bytes=memory_bytes, disk_bytes=disk_bytes):
+        reason = self._metabolism.budget.refusal(memory_bytes=memory_bytes, disk_bytes=disk_bytes)
+        each_s = min(self._metabolism.costs.of(request.skill.code).cpu_s, request.limits.cpu_seconds)
+        if reason := reason or self._metabolism.energy_shortage(each_s):
             raise _Refused(Refusal("budget", reason))
 
     async def _gate(self, visit: _Visit) -> Situation:
@@ -166,7 +169,7 @@ class JobPath:
                 self._reserved_bytes[visit.id] = self._memory_needed(visit.request)
             try:
                 self._budget(visit)  # again: the wait may have been long
-                return await self._sandbox.run(program, inputs)
+                return await self._run_within_budget(program, inputs)
             except Unavailable as error:
                 visit.has_skill = False
                 raise _Refused(Refusal("transfer", str(error))) from None
@@ -174,6 +177,20 @@ class JobPath:
                 del self._reserved_bytes[visit.id]
                 async with self._slot_freed:
                     self._slot_freed.notify_all()
+
+    async def _run_within_budget(self, program: Program, inputs: list[bytes]) -> tuple[list[Outcome], Usage]:
+        metabolism, clock = self._metabolism, self._services.clock
+        began_s, free_bytes = clock.now_s(), metabolism.budget.conditions.memory_free_bytes
+        try:
+            async with self._services.scheduler.within_budget(Priority.JOBS):
+                outcomes, usage = await self._sandbox.run(program, inputs)
+        except Unaffordable:
+            metabolism.charge_job(clock.now_s() - began_s)
+            if metabolism.budget.is_out_of_memory:
+                metabolism.costs.learn_too_large(program.skill.code, program.skill.name, free_bytes)
+            raise _Refused(Refusal("budget", metabolism.budget.reason or "its budget ran out")) from None
+        metabolism.charge_job(usage.cpu_s)
+        return outcomes, usage
 
     def _has_room(self, request: Request) -> bool:
         reserved = self._reserved_bytes.values()
@@ -185,7 +202,7 @@ class JobPath:
 
     def _memory_needed(self, request: Request) -> int:
         guess = _UNMEASURED_BASE_BYTES + min(3 * request.skill.code_bytes, request.limits.memory_mb * MIB)
-        return self._peak_bytes.get(request.skill.code) or guess
+        return self._metabolism.costs.of(request.skill.code).peak_bytes or guess
 
     def _learn(self, visit: _Visit, situation: Situation, outcomes: list[Outcome], usage: Usage) -> Lesson:
         faults = [outcome.fault for outcome in outcomes]
@@ -193,6 +210,7 @@ class JobPath:
         failed = len(faults) - succeeded - faults.count("bad_input")
         if not failed:  # one input that hangs or eats memory says nothing of what the others cost
             visit.measured_inputs += len(outcomes)
-            visit.measured_cpu_s += usage.cpu_s - usage.load_cpu_s
-            self._peak_bytes.put(situation.skill, usage.peak_bytes)
+            visit.measured_cpu_s += (work_s := usage.cpu_s - usage.load_cpu_s)
+            skill = visit.request.skill
+            self._metabolism.costs.learn(skill.code, skill.name, len(outcomes), work_s, usage.peak_bytes)
         return Lesson(visit.id, situation, succeeded, failed)

@@ -1,12 +1,15 @@
 """How the node is doing right now: the input of the budget, the brain and its status."""
 
+import os
 import time
 from pathlib import Path
+from typing import Protocol
 
 import psutil
 from msgspec import Struct
 
 from agent_neo.hardware.devices import Devices
+from agent_neo.hardware.interfaces import State as Pattern
 
 _CPU_WINDOW_S_MIN = 1.0  # the kernel counts in 10 ms ticks, so a short window reads 0 or 100
 
@@ -21,9 +24,25 @@ class Conditions(Struct, frozen=True):
     disk_free_bytes: int
     on_mains: bool = False  # there is a battery, but mains carries the load
     battery_gauge_lost: bool = False  # it worked earlier, and now does not
+    is_under_voltage: bool = False  # lately
+    cores: int = 1
+    written_bytes: int = 0  # to the card, since this process started
+
+
+class Sensing(Protocol):
+    every_s: float
+
+    @property
+    def faults(self) -> list[str]: ...
+
+    def read(self) -> Conditions: ...
+
+    def show(self, state: Pattern) -> None: ...
 
 
 class Senses:
+    every_s = 2.0
+
     def __init__(self, devices: Devices, state_dir: Path) -> None:
         self._devices = devices
         self._state_dir = state_dir
@@ -31,7 +50,16 @@ class Senses:
         self._cpu_window_start_s = time.monotonic()
         psutil.cpu_percent()  # each call reports on the time since this thread's last
 
+    @property
+    def faults(self) -> list[str]:
+        return self._devices.faults
+
+    def show(self, state: Pattern) -> None:
+        self._devices.led.show(state)
+
     def read(self) -> Conditions:
+        import resource  # not on Windows, where a host imports this module
+
         if (now_s := time.monotonic()) - self._cpu_window_start_s >= _CPU_WINDOW_S_MIN:
             self._cpu_busy_pct, self._cpu_window_start_s = psutil.cpu_percent(), now_s
         battery = self._devices.battery.read()
@@ -46,4 +74,6 @@ class Senses:
             disk_free_bytes=psutil.disk_usage(str(self._state_dir)).free,
             on_mains=battery is not None and battery.on_mains,
             battery_gauge_lost=self._devices.battery.lost,
+            cores=os.cpu_count() or 1,
+            written_bytes=resource.getrusage(resource.RUSAGE_SELF).ru_oublock * 512,
         )

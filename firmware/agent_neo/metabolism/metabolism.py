@@ -1,10 +1,10 @@
-"""Reads the board into the budget, and shows the result: on the LED, and to the fleet."""
+"""Reads the board into the budget, acts on the result, and shows it: on the LED, and to the fleet."""
 
 import asyncio
 import logging
-import os
 import platform
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,28 +13,42 @@ from msgspec.structs import replace
 from agent_neo import __version__
 from agent_neo.feature import Feature, Services
 from agent_neo.hardware.board import Board, load_board
-from agent_neo.hardware.devices import open_devices
-from agent_neo.ledger.settings import PAUSED
+from agent_neo.hardware.machine import Power
+from agent_neo.housekeeping.time_kept import Anchor
+from agent_neo.housekeeping.timekeeping import Timekeeper
 from agent_neo.metabolism.budget import Budget, Thresholds
-from agent_neo.metabolism.conditions import Conditions, Senses
-from agent_neo.metabolism.report import Report
-from agent_neo.metabolism.settings import BATTERY_FLOOR_PCT, BLOB_QUOTA_MB, TEMP_CEILING_C
-from agent_neo.runtime.codec import encode
-from agent_neo.runtime.errors import BadInput
+from agent_neo.metabolism.conditions import Conditions, Sensing
+from agent_neo.metabolism.costs import Costs
+from agent_neo.metabolism.duties.feature import Duties
+from agent_neo.metabolism.halting import Halting
+from agent_neo.metabolism.notebook import NOTEBOOK_FILE, Halt, Notebook
+from agent_neo.metabolism.outlook import SAMPLE_EVERY_S, disk_days, note_disk
+from agent_neo.metabolism.pausing import Pausing
+from agent_neo.metabolism.ration import Ration
+from agent_neo.metabolism.report import Report, Rhythm
+from agent_neo.metabolism.reporting import Reporter
+from agent_neo.metabolism.schedule import DAY_S
+from agent_neo.metabolism.settings import (
+    BATTERY_FLOOR_PCT,
+    BATTERY_HALT_PCT,
+    BLOB_QUOTA_MB,
+    FLASH_MB,
+    JOB_CPU_PCT,
+    TEMP_CEILING_C,
+)
+from agent_neo.metabolism.sleeping import Sleeping
+from agent_neo.runtime.durable import write_file
+from agent_neo.runtime.errors import BadInput, NeoError
+from agent_neo.runtime.guarded import pack_state
 from agent_neo.runtime.limits import ERROR_CHARS_MAX, FAULTS_REPORTED_MAX, MIB
 from agent_neo.runtime.scheduler import Chore, Priority
 
 log = logging.getLogger(__name__)
 
 BOARD_FILE = "board.toml"
-SENSE_EVERY_S = 2.0
 READING_FRESH_S = 0.1
 BLOB_GRACE_MS = 60_000
-
-# Every report crosses the whole fleet, so one is sent only when it says something new.
-BATTERY_NEWS_PCT = 1.0
-HEAT_NEWS_C = 3.0
-COUNTS_NEWS_S = 60.0
+CPU_PERIOD_S = 600.0
 SENSORS_TOLD = 8
 
 
@@ -49,89 +63,186 @@ def board_of(name: str, folder: Path) -> tuple[Board, list[str]]:
 
 
 class Metabolism:
-    def __init__(self, services: Services, board: Board) -> None:
-        self._services = services
+    def __init__(
+        self,
+        services: Services,
+        board: Board,
+        senses: Sensing,
+        power: Power,
+        duties: Duties,
+        timekeeper: Timekeeper,
+        notebook: Notebook,
+    ) -> None:
         self.board = board
         #: The fields of the node's report that other features fill in.
         self.news: Callable[[], Mapping[str, Any]] = dict
-        folder = services.ledger.folder
-        #: What one busy core adds to the board's draw.
-        self.core_w = (self.board.busy_w - self.board.idle_w) / (os.cpu_count() or 1)
         self.budget = Budget()
-        loop = asyncio.get_running_loop()
-
-        def pressed() -> None:
-            loop.call_soon_threadsafe(lambda: services.scheduler.spawn("The button", self._toggle_pause()))
-
-        self.devices = open_devices(self.board, folder, pressed)
-        self._senses = Senses(self.devices, folder)
-        self._conditions = self._senses.read()
-        self._read_s = services.clock.now_s()
-        self._reported: Report | None = None
-        self._reported_s = self._read_s
+        self.costs = Costs(notebook.costs)
+        self.pausing = Pausing(services)
+        self._halting = Halting(services, board, power, self._note)
+        self.sleeping = Sleeping(services, board, power, self.budget, duties, notebook, self._halting)
+        self._services = services
+        self._senses = senses
+        self._power = power
+        self._duties = duties
+        self._timekeeper = timekeeper
+        self._notebook = notebook
+        self._reporter = Reporter(services)
+        self._conditions = senses.read()
+        self._read_s = now_s = services.clock.now_s()
         self._abilities = _abilities(board, self._conditions)
-        self._toggling = asyncio.Lock()
+        #: What one busy core adds to the board's draw.
+        self.core_w = (board.busy_w - board.idle_w) / self._conditions.cores
+        off_s = max(self._services.time_s() - (notebook.saved_s or 0), 0)
+        self.cpu = Ration(CPU_PERIOD_S, now_s)
+        self.flash = Ration(DAY_S, now_s - off_s, notebook.flash_owed_bytes)
+        self._noting = asyncio.Lock()
 
     def feature(self) -> Feature:
-        self._services.mesh.watchers.append(self.sense)  # a new setting takes effect at once
-        chores = [Chore("senses", SENSE_EVERY_S, self.sense), Chore("blob quota", 60.0, self._evict_blobs)]
-        return Feature(chores=chores, start=self.sense, close=self._close)
+        services, sleeping, duties = self._services, self.sleeping, self._duties
+        services.scheduler.affords = self.affords
+        services.mesh.watchers.append(self.sense)  # a new setting takes effect at once
+        services.mesh.statuses.recall(self._notebook.statuses)
+        sleeping.is_clock_set = lambda: self._timekeeper.is_set
+        duties.hold, duties.why_off, duties.changed = sleeping.hold, sleeping.why_off, sleeping.review_soon
+        chores = [
+            Chore("senses", self._senses.every_s, self.sense),
+            Chore("blob quota", 60.0, self._evict_blobs),
+            Chore(
+                "The notebook", SAMPLE_EVERY_S, lambda: self._note(None) if self._is_worth_noting() else None
+            ),
+        ]
+        return Feature(chores=chores, start=self._start, close=self._close, faults=self._faults)
 
     def affords(self, priority: Priority) -> bool:
-        return priority == Priority.SURVIVAL or self.budget.state == "active"
+        if priority == Priority.SURVIVAL:
+            return True
+        return self.budget.state == "active" and (priority == Priority.JOBS or self.budget.may_learn)
 
     def disk_shortage(self, needed_bytes: int) -> str | None:
         self.sense()
         return self.budget.disk_shortage(needed_bytes)
 
-    def sense(self) -> None:
-        setting, now_s = self._services.mesh.setting, self._services.clock.now_s()
-        if now_s - self._read_s >= READING_FRESH_S:
-            self._conditions, self._read_s = self._senses.read(), now_s
-        thresholds = Thresholds(setting(BATTERY_FLOOR_PCT), setting(TEMP_CEILING_C))
-        self.budget.update(self._conditions, thresholds, setting(PAUSED), self._services.stall())
-        self.devices.led.show(self.budget.state)
-        self._report()
+    def energy_shortage(self, cpu_s: float) -> str | None:
+        """Why work of this size could not be finished above the floor."""
+        pct, needed_wh = self._conditions.battery_pct, cpu_s * self.core_w / 3600
+        if pct is None or self._conditions.on_mains or not self.board.battery_wh:
+            return None
+        left_wh = self.board.battery_wh * (pct - self.budget.thresholds.battery_floor_pct) / 100
+        if needed_wh <= max(left_wh, self.board.battery_wh / 100):  # a gauge sees nothing smaller
+            return None
+        return f"one input takes {needed_wh:.2f} Wh, and it has {left_wh:.2f} Wh above its floor"
 
-    def _report(self) -> None:
-        mesh, now, now_s = self._services.mesh, self._conditions, self._services.clock.now_s()
-        faults = [*self._services.faults(), *self.devices.faults]
+    def charge_job(self, cpu_s: float) -> None:
+        self.cpu.owed += cpu_s
+        self.sleeping.energy.spend_on_job(cpu_s * self.core_w / 3600)
+
+    def sense(self) -> None:
+        services, now_s = self._services, self._services.clock.now_s()
+        if now_s - self._read_s >= READING_FRESH_S:
+            before, self._conditions, self._read_s = self._conditions, self._senses.read(), now_s
+            self.flash.owed += self._conditions.written_bytes - before.written_bytes
+            self.sleeping.energy.count(now_s, self._conditions)
+        setting = services.mesh.setting
+        limits = Thresholds(setting(BATTERY_FLOOR_PCT), setting(TEMP_CEILING_C), setting(BATTERY_HALT_PCT))
+        self.budget.update(
+            self._conditions, limits, self.pausing.reason(), services.stall(), self._spent(now_s)
+        )
+        services.scheduler.enforce()
+        self.sleeping.watch()
+        report = self._report()
+        self._senses.show("halting" if self.sleeping.is_halting else report.state)
+        self._reporter.offer(report, is_mains="mains" in report.can)
+
+    def _start(self) -> None:
+        async def prepare() -> None:
+            await self._halting.prepare()
+            await self._note(None)  # or a crash would pass for the halt before it
+
+        self.sense()
+        self.sleeping.start()
+        self.sense()
+        if self._power.can_wake:
+            self._services.scheduler.spawn("The wake device", prepare())
+
+    def _spent(self, now_s: float) -> list[str]:
+        setting, spent = self._services.mesh.setting, []
+        cpu_pct, flash_mb = setting(JOB_CPU_PCT), setting(FLASH_MB)
+        self.cpu.update(CPU_PERIOD_S * self._conditions.cores * cpu_pct / 100, now_s)
+        self.flash.update(flash_mb * MIB, now_s)
+        if self.cpu.is_spent and cpu_pct < 100:
+            spent.append(f"jobs have had their {cpu_pct:g}% of the processor")
+        if self.flash.is_spent:
+            spent.append(f"it has written its {flash_mb:g} MB a day to the card")
+        if self._halting.fault:
+            spent.append("it cannot halt")
+        elif self.sleeping.is_halting:
+            spent.append("it is halting")
+        elif not self.budget.is_under_floor and (shortfall := self.sleeping.energy.shortfall):
+            spent.append(shortfall)
+        return spent
+
+    def _faults(self) -> Iterator[str]:
+        yield from filter(None, [self._halting.fault])
+        if self._power.can_wake and self._conditions.battery_pct is not None and not self.board.battery_wh:
+            yield f"It plans for a battery of {self.sleeping.energy.battery_wh:g} Wh. Put `battery_wh` in board.toml."
+
+    def _report(self) -> Report:
+        mesh, now, budget = self._services.mesh, self._conditions, self.budget
+        faults = [*self._services.faults(), *self._senses.faults]
         if len(faults) > FAULTS_REPORTED_MAX:
             faults[FAULTS_REPORTED_MAX - 1 :] = [
                 f"It has {len(faults) - FAULTS_REPORTED_MAX + 1} more faults."
             ]
-        is_mains = now.on_mains or (now.battery_pct is None and not now.battery_gauge_lost)
-        report = Report(
-            self.budget.state,
-            self.budget.reason,
-            self._conditions.battery_pct,
-            self._conditions.temp_c,
-            __version__,
+        rhythm = self.sleeping.rhythm
+        if halt := self._halting.halt:
+            until_ms = None if halt.until_s is None else round(halt.until_s * 1000)
+            rhythm = replace(rhythm or Rhythm(), halt=halt.reason, until_ms=until_ms)
+        is_mains = now.on_mains or (now.battery_pct is None and not now.battery_gauge_lost and not rhythm)
+        duties, state, reason = self._duties.reports(), budget.state, budget.reason
+        if state != "stalled" and (stalls := [f"{duty.name}: {duty.stall}" for duty in duties if duty.stall]):
+            state, reason = "stalled", f"duty {'; '.join(stalls)}"[:ERROR_CHARS_MAX]
+        return Report(
+            *(state, reason, now.battery_pct, now.temp_c, __version__),
             tuple(fault[:ERROR_CHARS_MAX] for fault in faults),
+            is_clock_set=self._timekeeper.is_set,
+            clock=self._timekeeper.report(),
             can=(*self._abilities, "mains") if is_mains else self._abilities,
             duplicates=mesh.duplicates,
             dropped=mesh.links.dropped,
+            duties=duties,
+            battery_days=_tenths(self.sleeping.days_left),
+            disk_days=_tenths(disk_days(self._notebook.disk_free, now.disk_free_bytes)),
+            rhythm=rhythm,
             **self.news(),
         )
-        if self._reported is None or self._reported.state != report.state:
-            log.info("Now %s%s", report.state, f": {report.reason}" if report.reason else "")
-        last = self._reported
-        is_routine = last is not None and not _is_news(report, last)
-        may_count = now_s - self._reported_s >= COUNTS_NEWS_S
-        if (
-            last is None
-            or not is_routine
-            or _has_moved(report, last)
-            or (may_count and _has_doubled(report, last))
-        ):
-            self._reported, self._reported_s = report, now_s
-            mesh.statuses.publish(encode(report), is_mains=is_mains, is_routine=is_routine)
 
-    async def _toggle_pause(self) -> None:
-        services = self._services
-        async with self._toggling:
-            paused = "false" if services.mesh.setting(PAUSED) else "true"
-            await services.writer.append(services.settings.change(PAUSED, services.mesh.member, paused))
+    def _is_worth_noting(self) -> bool:
+        """An idle node with room to spare writes nothing."""
+        note_disk(self._notebook.disk_free, self._services.time_s(), self._conditions.disk_free_bytes)
+        return not self._halting.halt and bool(
+            self._power.can_wake or self._notebook.costs or self._duties.reports()
+        )
+
+    async def _note(self, halt: Halt | None) -> None:
+        notebook, services = self._notebook, self._services
+        async with self._noting:
+            if self._power.can_wake:
+                notebook.statuses = [heard.signed for heard in services.mesh.statuses.heard.values()]
+                with suppress(NeoError):
+                    device_s, alarm_s = await self._power.clock_s(), halt and halt.until_s
+                    in_s = alarm_s - self._services.time_s() if alarm_s else 0
+                    notebook.anchor = Anchor(device_s, self._timekeeper.to_keep(), in_s)
+            notebook.halt, notebook.saved_s, notebook.flash_owed_bytes = (
+                halt,
+                self._services.time_s(),
+                self.flash.owed,
+            )
+            note_disk(notebook.disk_free, notebook.saved_s, self._conditions.disk_free_bytes)
+            with suppress(OSError):  # the ledger reports a failing card
+                await asyncio.to_thread(
+                    write_file, services.ledger.folder / NOTEBOOK_FILE, pack_state(notebook)
+                )
 
     async def _evict_blobs(self) -> None:
         services = self._services
@@ -143,30 +254,14 @@ class Metabolism:
         )
 
     async def _close(self) -> None:
-        self.devices.close()
+        if self._is_worth_noting():
+            await self._note(None)
 
 
 def _abilities(board: Board, conditions: Conditions) -> tuple[str, ...]:
-    hardware = f"{platform.machine()} {os.cpu_count()} cores {conditions.memory_total_bytes // MIB} MiB"
+    hardware = f"{platform.machine()} {conditions.cores} cores {conditions.memory_total_bytes // MIB} MiB"
     return hardware, "model", "python", *(f"sensor {name}" for name in list(board.sensors)[:SENSORS_TOLD])
 
 
-def _is_news(report: Report, last: Report) -> bool:
-    """Whether more than its figures has changed."""
-    same_readings = (report.battery_pct, report.temp_c) == (last.battery_pct, last.temp_c)
-    figures = {name: getattr(last, name) for name in ("battery_pct", "temp_c", "duplicates", "dropped")}
-    # With other readings, the reason merely quotes them.
-    return replace(report, reason=report.reason if same_readings else last.reason, **figures) != last
-
-
-def _has_moved(report: Report, last: Report) -> bool:
-    def moved(now: float | None, then: float | None, step: float) -> bool:
-        return now != then and (now is None or then is None or abs(now - then) >= step)
-
-    return moved(report.battery_pct, last.battery_pct, BATTERY_NEWS_PCT) or moved(
-        report.temp_c, last.temp_c, HEAT_NEWS_C
-    )
-
-
-def _has_doubled(report: Report, last: Report) -> bool:
-    return report.duplicates > 2 * last.duplicates + 100 or report.dropped > 2 * last.dropped
+def _tenths(days: float | None) -> float | None:
+    return None if days is None else round(min(days, 9999), 1)

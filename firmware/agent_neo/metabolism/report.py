@@ -18,6 +18,14 @@ class DutyReport(Struct, frozen=True, array_like=True):
     shed_files: int = 0
 
 
+class Rhythm(Struct, frozen=True, omit_defaults=True):
+    """Of a node that halts."""
+
+    halt: str = ""  # why it is going down now
+    until_ms: int | None = None
+    meeting_ms: tuple[int, int] | None = None  # if nobody may hear of it before that window
+
+
 class Report(Struct, frozen=True, omit_defaults=True):
     state: State
     reason: str = ""
@@ -32,6 +40,9 @@ class Report(Struct, frozen=True, omit_defaults=True):
     duplicates: int = 0
     dropped: int = 0
     duties: tuple[DutyReport, ...] = ()
+    battery_days: float | None = None  # if no more sun came
+    disk_days: float | None = None
+    rhythm: Rhythm | None = None
 
 
 def report_of(mesh: Mesh, node: str) -> Report | None:

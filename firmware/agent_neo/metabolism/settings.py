@@ -55,10 +55,15 @@ LOCATION = Setting("location", "", _place, "Latitude and longitude, for sunrise 
 TIMEZONE = Setting("timezone", "UTC", _zone, "The zone of its cron lines and windows.")
 SLEEP = Setting("sleep", "true", switch, "Halt between duties, if it has a battery and a wake device.")
 MEET = Setting("meet", "12:00-12:05", _windows, "The windows in which sleeping nodes wake together.")
+LINGER_S = Setting("linger_s", "120", number(0, 3600), "Stay awake this long after a host or a power-up.")
+REMOTE = Setting("remote", "false", switch, "It is reached by visits only, and so is never overdue.")
+BUTTON_PAUSE_MIN = Setting("button_pause_min", "60", number(0, 1e5), "The button's pause. 0: until resumed.")
+JOB_CPU_PCT = Setting("job_cpu_pct", "100", number(1, 100), "The share of all cores that jobs may take.")
+FLASH_MB = Setting("flash_mb", "2048", number(1, 1e7), "Decline jobs past this much written in a day.")
 
 METABOLISM_SETTINGS = (
     *(PAUSED, BOARD, BATTERY_FLOOR_PCT, BATTERY_HALT_PCT, TEMP_CEILING_C, BLOB_QUOTA_MB),
-    *(LOCATION, TIMEZONE, SLEEP, MEET),
+    *(LOCATION, TIMEZONE, SLEEP, MEET, LINGER_S, REMOTE, BUTTON_PAUSE_MIN, JOB_CPU_PCT, FLASH_MB),
 )
 
 

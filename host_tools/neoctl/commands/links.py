@@ -9,7 +9,7 @@ from agent_neo.housekeeping.link_report import LinkReport, LinksWanted
 from agent_neo.ledger.settings import number
 from agent_neo.mesh.joining import ANSWER_S
 from agent_neo.mesh.settings import METERED, METERED_EXTRA_MB, METERED_MB
-from agent_neo.runtime.errors import BadInput, NeoError
+from agent_neo.runtime.errors import BadInput
 from neoctl.fleet import open_fleet
 from neoctl.options import FleetOption, JsonOption
 from neoctl.printing import count_of, print_json, print_table, say
@@ -21,16 +21,8 @@ app = typer.Typer()
 @app.command()
 def links(name: str, as_json: JsonOption = False, fleet: FleetOption = None) -> None:
     """Show a node's links: their quality, their traffic, and what its metered ones have used."""
-
-    async def work(session: Session) -> LinkReport:
-        node = session.fleet.own_node(name)
-        answer = await session.ask(node.did, LinksWanted(), LinkReport, ANSWER_S)
-        if answer is None:
-            raise NeoError(f"{node.name} is {session.why_unreached(node.did)}. Try again when it is.")
-        return answer
-
     with open_fleet(fleet) as opened:
-        report = in_session(opened, work)
+        report = in_session(opened, lambda session: session.require_answer(name, LinksWanted(), LinkReport))
         node = opened.own_node(name)
         is_metered, allowance_mb = opened.settings.get(METERED, node), opened.settings.get(METERED_MB, node)
         month, extra_mb = opened.settings.get(METERED_EXTRA_MB, node)

@@ -1,0 +1,217 @@
+"""When the board halts: between duties, on a low battery, and at a long press of its button."""
+
+import asyncio
+import math
+from collections.abc import Callable
+
+from agent_neo.feature import Services
+from agent_neo.hardware.board import Board
+from agent_neo.hardware.machine import Power
+from agent_neo.mesh.signal import is_guest
+from agent_neo.metabolism.budget import Budget
+from agent_neo.metabolism.duties.feature import Duties
+from agent_neo.metabolism.energy import REVIEW_EVERY_S, SLEEP_S_MAX, Energy
+from agent_neo.metabolism.halting import Halting
+from agent_neo.metabolism.lingering import Lingering
+from agent_neo.metabolism.notebook import Notebook
+from agent_neo.metabolism.planner import Plan
+from agent_neo.metabolism.report import Rhythm, report_of
+from agent_neo.metabolism.schedule import DAY_S, Need
+from agent_neo.metabolism.settings import LINGER_S, MEET, SLEEP, site_of
+
+MEETING, MEETING_PRIORITY = "meet", 3
+BY_BUTTON = "halted by its button"
+BUTTON_HALT_S = 3600.0  # long enough to change a card or a battery
+WIND_DOWN_S = 20.0  # for a stopped duty to close its file
+WORK_OFFERED_S = 30.0
+LATE_START_S = 600.0
+
+
+class Sleeping:
+    def __init__(
+        self,
+        services: Services,
+        board: Board,
+        power: Power,
+        budget: Budget,
+        duties: Duties,
+        notebook: Notebook,
+        halting: Halting,
+    ) -> None:
+        self.is_clock_set: Callable[[], bool] = lambda: True
+        self.has_jobs: Callable[[], bool] = lambda: False
+        self.energy = Energy(board, notebook, services.time_s(), services.clock.now_s())
+        self.awake_because = "it has no wake device"
+        self.days_left: float | None = None
+        self.rhythm: Rhythm | None = None
+        self._services = services
+        self._board = board
+        self._power = power
+        self._budget = budget
+        self._duties = duties
+        self._halting = halting
+        self._last_halt, notebook.halt = notebook.halt, None
+        until_s = self._last_halt and self._last_halt.until_s
+        was_planned = bool(until_s and -board.boot_s - 2 <= services.time_s() - until_s <= LATE_START_S)
+        self._lingering = Lingering(services, notebook, was_planned=was_planned)
+        self._offered_s = self._tried_s = -math.inf
+        self._urgent_since_s: float | None = None
+        self._is_button_held = False
+        self._going: asyncio.Task[None] | None = None
+        self._seen: tuple[object, ...] = ()
+        self._reviewing = services.scheduler.alarm("Planning", self._review)
+
+    def start(self) -> None:
+        """Before any duty or job can ask."""
+        self._plan()
+
+    def review_soon(self) -> None:
+        self._reviewing.within(0)
+
+    def watch(self) -> None:
+        """Cheap, for every reading and every change in the fleet."""
+        self._lingering.watch()
+        budget = self._budget
+        seen = (self._services.settings.revision, budget.state, budget.duty_hold, self.is_clock_set())
+        pct = budget.conditions.battery_pct
+        if self._seen != (seen := (*seen, pct is None or round(pct))):
+            self._seen = seen
+            self.review_soon()
+
+    def work_offered(self) -> None:
+        self._offered_s = self._services.clock.now_s()
+
+    def halt_by_button(self) -> None:
+        self._is_button_held = True
+        self.review_soon()
+
+    @property
+    def is_halting(self) -> bool:
+        return self._is_button_held or self._halting.halt is not None
+
+    def hold(self, duty: str) -> str | None:
+        """Why it may not run now."""
+        if self.energy.plan and self._services.time_s() >= self.energy.plan.review_s:
+            self._plan()  # a slot has just begun
+        if self._is_button_held:
+            return BY_BUTTON
+        plan = self.energy.plan
+        if self._budget.duty_hold or not plan:
+            return self._budget.duty_hold
+        if plan.is_low:
+            return "the battery was low"
+        return "the battery was kept for later duties" if duty in plan.shed else None
+
+    def why_off(self, time_s: float) -> str:
+        halt = self._last_halt
+        if halt is None:
+            return "the node was off: it had lost power, crashed or been stopped"
+        if halt.until_s is None or time_s <= halt.until_s + self._board.boot_s + LATE_START_S:
+            return f"the node was {halt.reason}"
+        return "the node did not wake when it should have, and may have had no power"
+
+    def _review(self) -> None:
+        self._reviewing.within(REVIEW_EVERY_S)
+        wanted = self._wanted_halt(self._plan())
+        self._duties.reconsider()
+        now_s = self._services.clock.now_s()
+        may_try = not self._halting.fault or now_s - self._tried_s >= REVIEW_EVERY_S or self._is_button_held
+        if wanted and may_try and not (self._going and not self._going.done()):
+            self._tried_s = now_s
+            self._going = self._services.scheduler.spawn("Halting", self._go_down(*wanted))
+
+    async def _go_down(self, reason: str, wake_s: float | None) -> None:
+        def is_still_wanted() -> bool:
+            again = self._wanted_halt(self._plan())
+            return (
+                again is not None and (again[1] or math.inf) >= (wake_s or 0) - self._halting.shortest_s / 2
+            )
+
+        try:
+            await self._halting.go_down(reason, wake_s, self._budget.conditions.battery_pct, is_still_wanted)
+            if self._is_button_held and wake_s is not None:  # someone is waiting to pull the plug
+                await self._halting.go_down(reason, None, self._budget.conditions.battery_pct, lambda: True)
+        finally:
+            self._is_button_held &= reason != BY_BUTTON or self._halting.halt is not None
+
+    def _plan(self) -> list[Need]:
+        conditions, time_s = self._budget.conditions, self._services.time_s()
+        needs, pct = self._duties.needs(time_s, time_s + DAY_S), conditions.battery_pct
+        has_battery = pct is not None or conditions.battery_gauge_lost or self._board.battery_wh
+        self.rhythm, self.energy.plan = None, None
+        if conditions.on_mains or not has_battery:
+            self.days_left = None
+            return needs
+        limits = self._budget.thresholds
+        self.days_left = None if pct is None else self.energy.days_left_awake(pct, limits, needs)
+        if not self._power.can_wake:
+            return needs
+        sleeps = self._services.mesh.setting(SLEEP) and bool(
+            self._duties.reports() or self._budget.is_under_floor
+        )
+        needs = sorted([*needs, *self._meetings(time_s)], key=lambda need: need.start_s)
+        plan = self.energy.review(time_s, pct, limits, needs, has_work=self._has_work(), sleeps=sleeps)
+        self._reviewing.within(max(plan.review_s - time_s, 0.05))
+        if sleeps or plan.is_low:
+            self.days_left, self.rhythm = plan.days_left, self._rhythm(needs, time_s)
+        return needs
+
+    def _wanted_halt(self, needs: list[Need]) -> tuple[str, float | None] | None:
+        """Its reason, and when to wake. Sets `awake_because` otherwise."""
+        plan, time_s, now_s = self.energy.plan, self._services.time_s(), self._services.clock.now_s()
+        is_urgent = self._is_button_held or bool(plan and plan.is_low)
+        self._urgent_since_s = (self._urgent_since_s or now_s) if is_urgent else None
+        if self._services.must_finish():
+            return self._stay("it is in the middle of an update", again_s=1)
+        if self._duties.is_busy and now_s - (self._urgent_since_s or now_s) < WIND_DOWN_S:
+            self._lingering.note_needed()
+            return self._stay("a duty is running", again_s=1 if is_urgent else REVIEW_EVERY_S)
+        if self._is_button_held:
+            starts = (need.start_s - self._board.boot_s for need in needs)
+            wake_s = next((s for s in starts if s >= time_s + BUTTON_HALT_S), time_s + SLEEP_S_MAX)
+            return BY_BUTTON, wake_s if self._power.can_wake else None
+        if plan is None:
+            return self._stay("it is not on a battery" if self._power.can_wake else "it has no wake device")
+        if plan.is_low and plan.wake_s is not None:
+            return "halted for a low battery", plan.wake_s
+        if reason := self._duty_to_stay(plan, time_s):
+            self._lingering.note_needed()
+            return self._stay(reason)
+        if reason := self._lingering.reason(is_clock_set=self.is_clock_set(), has_surplus=plan.spare_wh > 0):
+            return self._stay(reason, again_s=max(self._services.mesh.setting(LINGER_S) / 10, 1))
+        assert plan.wake_s is not None
+        is_skipping = any(n.start_s < plan.wake_s and n.name != MEETING for n in needs)
+        return "asleep to save its battery" if is_skipping else "asleep between duties", plan.wake_s
+
+    def _duty_to_stay(self, plan: Plan, time_s: float) -> str | None:
+        if self.rhythm is None:
+            return "it has no duties" if self._services.mesh.setting(SLEEP) else "`sleep` is off"
+        if self._budget.pause:
+            return f"it is {self._budget.pause}"
+        if plan.wake_s is None or plan.wake_s - time_s < self._halting.shortest_s + 1:
+            return "a window is open or near, or it has jobs and charge to spare"
+        return None
+
+    def _stay(self, reason: str, again_s: float = REVIEW_EVERY_S) -> None:
+        self.awake_because = reason
+        self._reviewing.within(again_s)
+
+    def _has_work(self) -> bool:
+        was_offered = self._services.clock.now_s() - self._offered_s < WORK_OFFERED_S
+        return was_offered or self._duties.has_backlog or self.has_jobs()
+
+    def _meetings(self, time_s: float, span_s: float = DAY_S) -> list[Need]:
+        mesh = self._services.mesh
+        site = site_of(self._services.settings, mesh.member)
+        slots = (slot for one in mesh.setting(MEET) for slot in one.slots(site, time_s, time_s + span_s))
+        return [Need(MEETING, *slot, priority=MEETING_PRIORITY) for slot in sorted(slots)]
+
+    def _rhythm(self, needs: list[Need], time_s: float) -> Rhythm:
+        """A neighbour that never sleeps will hear each return. Others can count only on the meetings."""
+        mesh = self._services.mesh
+        reports = (report_of(mesh, peer) for peer in mesh.neighbours if not is_guest(peer))
+        if any(report and report.rhythm is None for report in reports):
+            return Rhythm()
+        coming = [need for need in self._meetings(time_s, 2 * DAY_S) or needs if need.start_s > time_s]
+        start_s, end_s = coming[0][1:3] if coming else (time_s + DAY_S, time_s + DAY_S)
+        return Rhythm(meeting_ms=(round(start_s * 1000), round(end_s * 1000)))
