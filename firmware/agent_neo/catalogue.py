@@ -24,7 +24,8 @@ from agent_neo.proposals.queue import ProposalQueue
 KINDS: tuple[type[Body], ...] = (
     *(*standing.KINDS, *Settings.kinds, *ProposalQueue.kinds, *Post.kinds, *ReadMarks.kinds),
     *(*JobBook.kinds, Ran, *Memory.kinds, Reading, ClockSet, ClockGuess, Incident, Metered),
-    *(*DUTY_KINDS, Halted),
+    *DUTY_KINDS,
+    Halted,
 )
 SETTINGS: tuple[Setting[Any], ...] = (
     *METABOLISM_SETTINGS,

@@ -90,10 +90,6 @@ def status_of(
             faults.append(f"Besides it, {explain_clash(node.name, serial)}.")
     if not report.is_clock_set:
         faults.append("Its clock has not been set. The times on its records are corrected once it is.")
-    readings = (report.battery_pct, report.temp_c, report.release or None)
-    mesh_facts = (report.can, report.duplicates, report.dropped)
-    clock = session.clocks.status_of(node.did)
-    times = (_shown(until_ms), None if is_here or not word else _shown(word.time_ms))
     duties = [
         DutyStatus(
             d.name, _shown(d.last_ok_ms), d.stall or None, d.backlog_files, d.backlog_bytes, d.shed_files
@@ -102,12 +98,20 @@ def status_of(
     ]
     return NodeStatus(
         *(node.name, node.did, state, reason),
-        *readings,
-        *(links, tuple(faults)),
-        *mesh_facts,
-        clock,
-        *times,
-        *(report.battery_days, report.disk_days, duties),
+        battery_pct=report.battery_pct,
+        temp_c=report.temp_c,
+        release=report.release or None,
+        links=links,
+        faults=tuple(faults),
+        can=report.can,
+        duplicates=report.duplicates,
+        dropped=report.dropped,
+        clock=session.clocks.status_of(node.did),
+        asleep_until=_shown(until_ms),
+        last_reached=_shown(word.time_ms) if word and not is_here else None,
+        battery_days=report.battery_days,
+        disk_days=report.disk_days,
+        duties=duties,
     )
 
 

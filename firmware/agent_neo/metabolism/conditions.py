@@ -9,7 +9,7 @@ import psutil
 from msgspec import Struct
 
 from agent_neo.hardware.devices import Devices
-from agent_neo.hardware.interfaces import State as Pattern
+from agent_neo.hardware.interfaces import State
 
 _CPU_WINDOW_S_MIN = 1.0  # the kernel counts in 10 ms ticks, so a short window reads 0 or 100
 
@@ -37,7 +37,7 @@ class Sensing(Protocol):
 
     def read(self) -> Conditions: ...
 
-    def show(self, state: Pattern) -> None: ...
+    def show(self, state: State) -> None: ...
 
 
 class Senses:
@@ -54,7 +54,7 @@ class Senses:
     def faults(self) -> list[str]:
         return self._devices.faults
 
-    def show(self, state: Pattern) -> None:
+    def show(self, state: State) -> None:
         self._devices.led.show(state)
 
     def read(self) -> Conditions:

@@ -9,11 +9,10 @@ from agent_neo.hardware.board import Board
 from agent_neo.metabolism.budget import Thresholds
 from agent_neo.metabolism.conditions import Conditions
 from agent_neo.metabolism.notebook import Notebook
-from agent_neo.metabolism.planner import Plan, Planner, Plant
-from agent_neo.metabolism.schedule import DAY_S, Need
+from agent_neo.metabolism.planner import SLEEP_S_MAX, Plan, Planner, Plant
+from agent_neo.metabolism.schedule import Need
 
 REVIEW_EVERY_S = 60.0
-SLEEP_S_MAX = DAY_S - 3600
 
 
 class Energy:
@@ -26,7 +25,9 @@ class Energy:
         self._duties_w = 0.0
         self._spare_wh = 0.0
         off_s = max(time_s - (notebook.saved_s or time_s) - board.boot_s, 0)
-        self._unreported_wh = (board.halted_w * off_s + board.idle_w * board.boot_s) / 3600
+        self._unreported_wh = (
+            board.halted_w * off_s + (board.idle_w + board.busy_w) / 2 * board.boot_s
+        ) / 3600
 
     @property
     def battery_wh(self) -> float:
@@ -63,9 +64,7 @@ class Energy:
             planner = self._planner_for(limits)
             planner.observe(time_s, pct, self._unreported_wh)
             self._unreported_wh = 0.0
-            plan = planner.plan(time_s, needs, has_work=True)  # a neighbour may offer some at any time
-            if not has_work:
-                plan = replace(plan, wake_s=planner.plan(time_s, needs, has_work=False).wake_s)
+            plan = planner.plan(time_s, needs, has_work=has_work)
         if not (sleeps or plan.is_low):  # the plan counts on halts, so only the thresholds apply
             plan = replace(plan, shed=frozenset(), spare_wh=math.inf, wake_s=None)
         due = (need for need in needs if need.start_s <= time_s < need.end_s and need.name not in plan.shed)

@@ -185,7 +185,8 @@ class Metabolism:
     def _faults(self) -> Iterator[str]:
         yield from filter(None, [self._halting.fault])
         if self._power.can_wake and self._conditions.battery_pct is not None and not self.board.battery_wh:
-            yield f"It plans for a battery of {self.sleeping.energy.battery_wh:g} Wh. Put `battery_wh` in board.toml."
+            guess_wh = self.sleeping.energy.battery_wh
+            yield f"It plans for a battery of {guess_wh:g} Wh. Put `battery_wh` in board.toml."
 
     def _report(self) -> Report:
         mesh, now, budget = self._services.mesh, self._conditions, self.budget

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from agent_neo.feature import Services
 from agent_neo.hardware.board import Board
@@ -10,11 +11,11 @@ from agent_neo.hardware.machine import Power
 from agent_neo.mesh.signal import is_guest
 from agent_neo.metabolism.budget import Budget
 from agent_neo.metabolism.duties.feature import Duties
-from agent_neo.metabolism.energy import REVIEW_EVERY_S, SLEEP_S_MAX, Energy
+from agent_neo.metabolism.energy import REVIEW_EVERY_S, Energy
 from agent_neo.metabolism.halting import Halting
 from agent_neo.metabolism.lingering import Lingering
 from agent_neo.metabolism.notebook import Notebook
-from agent_neo.metabolism.planner import Plan
+from agent_neo.metabolism.planner import SLEEP_S_MAX, Plan
 from agent_neo.metabolism.report import Rhythm, report_of
 from agent_neo.metabolism.schedule import DAY_S, Need
 from agent_neo.metabolism.settings import LINGER_S, MEET, SLEEP, site_of
@@ -25,6 +26,16 @@ BUTTON_HALT_S = 3600.0  # long enough to change a card or a battery
 WIND_DOWN_S = 20.0  # for a stopped duty to close its file
 WORK_OFFERED_S = 30.0
 LATE_START_S = 600.0
+
+
+class _Stay(NamedTuple):
+    reason: str
+    ask_again_s: float = REVIEW_EVERY_S
+
+
+class _Go(NamedTuple):
+    reason: str
+    wake_s: float | None
 
 
 class Sleeping:
@@ -71,10 +82,10 @@ class Sleeping:
     def watch(self) -> None:
         """Cheap, for every reading and every change in the fleet."""
         self._lingering.watch()
-        budget = self._budget
-        seen = (self._services.settings.revision, budget.state, budget.duty_hold, self.is_clock_set())
+        budget, revision = self._budget, self._services.settings.revision
         pct = budget.conditions.battery_pct
-        if self._seen != (seen := (*seen, pct is None or round(pct))):
+        seen = (revision, budget.state, budget.duty_hold, self.is_clock_set(), pct is None or round(pct))
+        if seen != self._seen:
             self._seen = seen
             self.review_soon()
 
@@ -112,27 +123,28 @@ class Sleeping:
 
     def _review(self) -> None:
         self._reviewing.within(REVIEW_EVERY_S)
-        wanted = self._wanted_halt(self._plan())
+        verdict, now_s = self._decide(self._plan()), self._services.clock.now_s()
         self._duties.reconsider()
-        now_s = self._services.clock.now_s()
         may_try = not self._halting.fault or now_s - self._tried_s >= REVIEW_EVERY_S or self._is_button_held
-        if wanted and may_try and not (self._going and not self._going.done()):
+        if isinstance(verdict, _Stay):
+            self.awake_because = verdict.reason
+            self._reviewing.within(verdict.ask_again_s)
+        elif may_try and not (self._going and not self._going.done()):
             self._tried_s = now_s
-            self._going = self._services.scheduler.spawn("Halting", self._go_down(*wanted))
+            self._going = self._services.scheduler.spawn("Halting", self._go_down(verdict))
 
-    async def _go_down(self, reason: str, wake_s: float | None) -> None:
+    async def _go_down(self, go: _Go) -> None:
         def is_still_wanted() -> bool:
-            again = self._wanted_halt(self._plan())
-            return (
-                again is not None and (again[1] or math.inf) >= (wake_s or 0) - self._halting.shortest_s / 2
-            )
+            again = self._decide(self._plan())
+            return isinstance(again, _Go) and (again.wake_s or math.inf) >= (go.wake_s or 0) - REVIEW_EVERY_S
 
-        try:
-            await self._halting.go_down(reason, wake_s, self._budget.conditions.battery_pct, is_still_wanted)
-            if self._is_button_held and wake_s is not None:  # someone is waiting to pull the plug
-                await self._halting.go_down(reason, None, self._budget.conditions.battery_pct, lambda: True)
-        finally:
-            self._is_button_held &= reason != BY_BUTTON or self._halting.halt is not None
+        pct = self._budget.conditions.battery_pct
+        await self._halting.go_down(*go, pct, is_still_wanted)
+        if go.reason == BY_BUTTON:
+            if go.wake_s is not None:  # the alarm failed, but someone is waiting to pull the plug
+                await self._halting.go_down(go.reason, None, pct, lambda: True)
+            self._is_button_held = False
+        self.awake_because = "it cannot halt" if self._halting.fault else "its halt was called off"
 
     def _plan(self) -> list[Need]:
         conditions, time_s = self._budget.conditions, self._services.time_s()
@@ -156,34 +168,33 @@ class Sleeping:
             self.days_left, self.rhythm = plan.days_left, self._rhythm(needs, time_s)
         return needs
 
-    def _wanted_halt(self, needs: list[Need]) -> tuple[str, float | None] | None:
-        """Its reason, and when to wake. Sets `awake_because` otherwise."""
+    def _decide(self, needs: list[Need]) -> _Stay | _Go:
         plan, time_s, now_s = self.energy.plan, self._services.time_s(), self._services.clock.now_s()
         is_urgent = self._is_button_held or bool(plan and plan.is_low)
         self._urgent_since_s = (self._urgent_since_s or now_s) if is_urgent else None
         if self._services.must_finish():
-            return self._stay("it is in the middle of an update", again_s=1)
+            return _Stay("it is in the middle of an update", 1)
         if self._duties.is_busy and now_s - (self._urgent_since_s or now_s) < WIND_DOWN_S:
             self._lingering.note_needed()
-            return self._stay("a duty is running", again_s=1 if is_urgent else REVIEW_EVERY_S)
+            return _Stay("a duty is running", 1 if is_urgent else REVIEW_EVERY_S)
         if self._is_button_held:
             starts = (need.start_s - self._board.boot_s for need in needs)
             wake_s = next((s for s in starts if s >= time_s + BUTTON_HALT_S), time_s + SLEEP_S_MAX)
-            return BY_BUTTON, wake_s if self._power.can_wake else None
+            return _Go(BY_BUTTON, wake_s if self._power.can_wake else None)
         if plan is None:
-            return self._stay("it is not on a battery" if self._power.can_wake else "it has no wake device")
+            return _Stay("it is not on a battery" if self._power.can_wake else "it has no wake device")
         if plan.is_low and plan.wake_s is not None:
-            return "halted for a low battery", plan.wake_s
-        if reason := self._duty_to_stay(plan, time_s):
+            return _Go("halted for a low battery", plan.wake_s)
+        if reason := self._why_needed(plan, time_s):
             self._lingering.note_needed()
-            return self._stay(reason)
+            return _Stay(reason)
         if reason := self._lingering.reason(is_clock_set=self.is_clock_set(), has_surplus=plan.spare_wh > 0):
-            return self._stay(reason, again_s=max(self._services.mesh.setting(LINGER_S) / 10, 1))
+            return _Stay(reason, max(self._services.mesh.setting(LINGER_S) / 10, 1))
         assert plan.wake_s is not None
         is_skipping = any(n.start_s < plan.wake_s and n.name != MEETING for n in needs)
-        return "asleep to save its battery" if is_skipping else "asleep between duties", plan.wake_s
+        return _Go("asleep to save its battery" if is_skipping else "asleep between duties", plan.wake_s)
 
-    def _duty_to_stay(self, plan: Plan, time_s: float) -> str | None:
+    def _why_needed(self, plan: Plan, time_s: float) -> str | None:
         if self.rhythm is None:
             return "it has no duties" if self._services.mesh.setting(SLEEP) else "`sleep` is off"
         if self._budget.pause:
@@ -191,10 +202,6 @@ class Sleeping:
         if plan.wake_s is None or plan.wake_s - time_s < self._halting.shortest_s + 1:
             return "a window is open or near, or it has jobs and charge to spare"
         return None
-
-    def _stay(self, reason: str, again_s: float = REVIEW_EVERY_S) -> None:
-        self.awake_because = reason
-        self._reviewing.within(again_s)
 
     def _has_work(self) -> bool:
         was_offered = self._services.clock.now_s() - self._offered_s < WORK_OFFERED_S

@@ -54,7 +54,9 @@ def repair(
         node = session.fleet.own_node(name)
         answer = await session.ask(node.did, Repair(accept_loss), Repaired, None)
         if answer is None:
-            raise NeoError(f"{node.name} is {session.why_unreached(node.did)}. Try again when it is.")
+            raise NeoError(
+                f"{node.name} is {session.why_unreached(node.did)}. Try again when it is in reach."
+            )
         for incident in answer.incidents:
             say(incident)
         return answer
