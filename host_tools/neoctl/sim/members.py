@@ -65,8 +65,8 @@ class Member:
         self.did = self.credentials.key.did
         #: What it runs besides the mesh.
         self.features: Callable[[Services], Iterable[Feature]] = lambda services: ()
-        #: The fields of its report that those fill in.
-        self.describe: Callable[[], Mapping[str, Any]] = dict
+        #: The fields of its report that those fill in. None: they publish it themselves.
+        self.describe: Callable[[], Mapping[str, Any]] | None = dict
         self._reported: Report | None = None
         self._radio = radio
         self._briefing = briefing
@@ -98,6 +98,8 @@ class Member:
         services.mesh.start()
 
     def report(self) -> None:
+        if self.describe is None:
+            return
         report = Report("active", battery_pct=None if self.is_mains else 80.0, **self.describe())
         if self._running and report != self._reported:
             self._reported = report
