@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from io import BytesIO
@@ -23,6 +23,8 @@ class BlobStore:
         self._aside = folder / DAMAGED_FOLDER
         #: The blocks that were found damaged, and have yet to be set aside.
         self.damaged: set[str] = set()
+        #: Gives the blocks that are kept elsewhere on the card, and so need no copy here.
+        self.lender: Callable[[str], bytes | None] = lambda cid: None
 
     def block(self, cid: str) -> bytes | None:
         """None if absent or damaged: a damaged model often runs without an error."""
@@ -31,7 +33,8 @@ class BlobStore:
         try:
             data = (self.folder / cid).read_bytes()
         except FileNotFoundError:
-            return None
+            lent = self.lender(cid)
+            return lent if lent is not None and matches(cid, lent) else None
         except OSError:
             data = None
         if data is not None and matches(cid, data):
