@@ -1,6 +1,8 @@
 """The machine, as `neod` reaches it."""
 
 import asyncio
+import os
+import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -9,22 +11,24 @@ from agent_neo.hardware.board import Board, WakeSection
 from agent_neo.hardware.machine import Machine, Process
 from agent_neo.helper.calls import RunningDuties, Streams, ask
 from agent_neo.helper.simulated_machine import SimulatedMachine
-from agent_neo.helper.wire import Arm, Disarm, Done, Halt, Launch, Prepare, ReadClock, Request
+from agent_neo.helper.wire import SOCKET_LINK, Arm, Disarm, Done, Halt, Launch, Prepare, ReadClock, Request
 from agent_neo.runtime.errors import NeoError
 
-SOCKET_FILE = "helper.sock"
 
-
-class NoHelper(NeoError):
-    """Nobody has installed it for this node."""
+def is_installed(state_dir: Path) -> bool:
+    return os.path.islink(state_dir / SOCKET_LINK)
 
 
 def open_machine(board: Board, state_dir: Path) -> Machine:
-    return (SimulatedMachine if board.simulated else RealMachine)(board.wake, state_dir)
+    if not board.simulated:
+        return RealMachine(board.wake, state_dir)
+    machine = SimulatedMachine(board.wake, state_dir)
+    machine.switch_on()
+    return machine
 
 
 class RealMachine:
-    """Reaches the helper through a link in the node's folder, so only the node that was installed can halt."""
+    """Finds the helper by a link in the node's folder, so only a node that was installed can halt."""
 
     def __init__(self, wake: WakeSection | None, state_dir: Path) -> None:
         self.can_wake = wake is not None
@@ -75,11 +79,10 @@ class RealMachine:
             return await ask(streams, request)
 
     async def _connect(self) -> Streams:
-        link = self._state_dir / SOCKET_FILE
-        install = f"Run `sudo neod install --state {self._state_dir}`."
-        if not link.is_symlink():
-            raise NoHelper(f"Duties and halting need the root helper, which is not installed. {install}")
+        install = f"Run `sudo neod install --state {shlex.quote(str(self._state_dir))}`."
+        if not is_installed(self._state_dir):
+            raise NeoError(f"Duties and halting need the root helper, which is not installed. {install}")
         try:
-            return await asyncio.open_unix_connection(link.readlink())
+            return await asyncio.open_unix_connection(os.readlink(self._state_dir / SOCKET_LINK))
         except OSError as error:
             raise NeoError(f"The root helper cannot be reached: {error.strerror}. {install}") from None

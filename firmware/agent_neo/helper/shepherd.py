@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from agent_neo.helper.wire import OUTPUT_TAIL_BYTES, Done, Ended, Launch, send
 from agent_neo.runtime.errors import NeoError
@@ -26,11 +26,19 @@ _PR_SET_CHILD_SUBREAPER = 36
 _ENDING_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 
 
-def run_duty(launch: Launch, folder: Path, node: socket.socket, **as_user: Any) -> Ended:
+class Account(NamedTuple):
+    user: int
+    group: int
+    extra_groups: list[int]
+
+
+def run_duty(launch: Launch, folder: Path, node: socket.socket, account: Account | None = None) -> Ended:
     # A child that leaves its session and loses its parent then comes to us, and not to init.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signals = _signal_pipe()
     output, duty_output = os.pipe()  # we keep both ends, so it never reads as ended
+    if account:
+        os.fchown(duty_output, account.user, account.group)  # or a script could not open /dev/stderr
     try:
         leader = subprocess.Popen(
             launch.command,
@@ -40,7 +48,8 @@ def run_duty(launch: Launch, folder: Path, node: socket.socket, **as_user: Any) 
             stdout=duty_output,
             stderr=duty_output,
             start_new_session=True,
-            **as_user,
+            umask=0o007,
+            **(account._asdict() if account else {}),
         )
     except OSError as error:
         raise NeoError(

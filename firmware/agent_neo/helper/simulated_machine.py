@@ -34,6 +34,9 @@ class SimulatedMachine:
         self._duties = RunningDuties()
         self._is_off = asyncio.Event()
         self._halted_at_s = 0
+
+    def switch_on(self) -> None:
+        self._is_off.clear()
         with suppress(NeoError):  # a node starts on a full disk too
             self._switch("on")
 
@@ -76,9 +79,7 @@ class SimulatedMachine:
         await self._duties.stop()
         while read_optional(self._power_file) != "on" and not self._has_rung():
             await asyncio.sleep(_LOOK_EVERY_S)
-        self._is_off.clear()
-        with suppress(NeoError):
-            self._switch("on")
+        self.switch_on()
 
     async def close(self) -> None:
         await self._duties.stop()
@@ -106,8 +107,8 @@ def _start_shepherd(folder: Path) -> socket.socket:
     ours, theirs = socket.socketpair()
     with ours, theirs:
         shepherd = subprocess.Popen(
-            [sys.executable, "-P", "-m", "agent_neo.helper.simulated_shepherd", folder],
-            stdin=theirs,
+            [sys.executable, "-P", "-m", "agent_neo.helper.simulated_shepherd", str(folder)],
+            stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
             start_new_session=True,  # a signal to the node's whole group must leave it to tidy up
         )

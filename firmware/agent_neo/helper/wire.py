@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from agent_neo.runtime.errors import NeoError
 from agent_neo.runtime.limits import KIB
 
+SOCKET_LINK: Final = "helper.sock"  # in the node's folder
 LINE_BYTES_MAX: Final = 256 * KIB
 OUTPUT_TAIL_BYTES: Final = 4 * KIB
 
@@ -95,9 +96,9 @@ def parse_reply(line: bytes) -> Reply:
     return reply
 
 
-def receive(connection: socket.socket) -> Request:
+def receive(connection: socket.socket) -> bytes:
     with connection.makefile("rb") as stream:
-        return parse_request(stream.readline(LINE_BYTES_MAX))
+        return stream.readline(LINE_BYTES_MAX)
 
 
 def send(connection: socket.socket, reply: Reply) -> None:

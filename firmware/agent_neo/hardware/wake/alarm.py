@@ -20,7 +20,6 @@ class WakeDevice(Protocol):
 
     name: str
     wait_s_max: int
-    step_s: int  # its alarm rings only at multiples of this
 
     def read_clock(self) -> int: ...
 
@@ -59,7 +58,6 @@ class Alarm:
         device, began = self._device, time.monotonic()
         before_s = device.read_clock()
         at_s = before_s + wait_s
-        at_s += -at_s % device.step_s
         device.write_alarm(at_s)
         if (stored_s := device.read_alarm()) is None:
             raise ValueError("it reads back as not set")

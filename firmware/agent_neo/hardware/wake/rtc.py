@@ -23,7 +23,6 @@ class SysfsAttributes:
 
 class Rtc:
     wait_s_max = 27 * 86_400  # many chips match the day of the month, and no more
-    step_s = 1
 
     def __init__(self, name: str, attributes: Attributes) -> None:
         self.name = name
