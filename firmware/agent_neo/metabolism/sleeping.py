@@ -178,8 +178,9 @@ class Sleeping:
             self._lingering.note_needed()
             return _Stay("a duty is running", 1 if is_urgent else REVIEW_EVERY_S)
         if self._is_button_held:
-            starts = (need.start_s - self._board.boot_s for need in needs)
-            wake_s = next((s for s in starts if s >= time_s + BUTTON_HALT_S), time_s + SLEEP_S_MAX)
+            soonest_s = time_s + BUTTON_HALT_S
+            starts = (max(n.start_s - self._board.boot_s, soonest_s) for n in needs if n.end_s > soonest_s)
+            wake_s = min([*starts, time_s + SLEEP_S_MAX])
             return _Go(BY_BUTTON, wake_s if self._power.can_wake else None)
         if plan is None:
             return _Stay("it is not on a battery" if self._power.can_wake else "it has no wake device")

@@ -34,17 +34,22 @@ def sim(
     clock_jumps: Annotated[int, _count("Times that a node's clock jumps by months.")] = 2,
     records: Annotated[int, _count("Fleet records of 200 characters.")] = 100,
     jobs: Annotated[int, _count("Jobs of 16 inputs.")] = 2,
+    solar: Annotated[int, _count("Nodes that live by the sun, with a duty at dawn and dusk.")] = 0,
     as_json: JsonOption = False,
     fleet: FleetOption = None,
 ) -> None:
-    """Run the real mesh, ledger and job logic on a virtual clock, with faults. Touches no fleet."""
+    """Run the real mesh, ledger, job and energy logic on a virtual clock, with faults. Touches no fleet."""
     days = DEFAULT_DAYS if days is None else days
     if not 0 <= loss < 1:
         raise BadInput(f"--loss cannot be {loss:g}. Give a share from 0 to under 1, such as 0.2 for 20%.")
     if not 0 < days <= 3660 or math.isnan(days):
         raise BadInput(f"--days cannot be {days:g}. Give more than 0, and at most 3660.")
+    if solar >= nodes:
+        raise BadInput(
+            f"--solar cannot be {solar}. Give fewer than --nodes, so that one node is always awake."
+        )
     found = simulate(
-        Scenario(nodes, seed, loss, partitions, days, sleeps, crashes, clock_jumps, records, jobs)
+        Scenario(nodes, seed, loss, partitions, days, sleeps, crashes, clock_jumps, records, jobs, solar)
     )
     if as_json:
         print_json(found)
@@ -71,6 +76,7 @@ def simulate(scenario: Scenario) -> Findings:
 
 def _rows(found: Findings) -> list[tuple[str, object]]:
     settled = f"yes, {found.settled_after_s:g} s after the last fault" if found.converged else "no"
+    solar = [("duty time covered", f"{found.duty_coverage or 0:.1%}"), ("halts", f"{found.halts:,}")]
     return [
         ("converged", settled),
         ("records lost", f"{found.records_lost:,}"),
@@ -78,6 +84,7 @@ def _rows(found: Findings) -> list[tuple[str, object]]:
         ("bytes a delivery", f"{found.bytes_per_delivery:,.0f}"),
         ("duplicates", f"{found.duplicates:,}"),
         ("jobs done", f"{found.jobs_done} of {found.jobs_accepted} accepted"),
+        *([] if found.duty_coverage is None else [*solar, ("brown-outs", f"{found.brownouts:,}")]),
         ("most links of a node", found.links_max),
         ("bytes for a node to join", f"{found.joining_bytes_per_node:,}"),
         ("fingerprint", found.fingerprint),

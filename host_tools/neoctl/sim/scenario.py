@@ -16,6 +16,7 @@ class Scenario(Struct, frozen=True):
     clock_jumps: int = 2
     records: int = 100
     jobs: int = 2
+    solar: int = 0
 
 
 class Findings(Struct):
@@ -26,6 +27,9 @@ class Findings(Struct):
     duplicates: int
     jobs_accepted: int  # a crash may come before a job is recorded
     jobs_done: int
+    duty_coverage: float | None
+    halts: int
+    brownouts: int
     links_max: int
     joining_bytes_per_node: int
     settled_after_s: float | None  # from the end of the last fault

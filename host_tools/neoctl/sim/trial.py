@@ -22,6 +22,7 @@ from agent_neo.runtime.scheduler import Chore
 from neoctl.sim import radio
 from neoctl.sim.members import FOUNDER, Member, enrolments
 from neoctl.sim.scenario import Findings, Scenario
+from neoctl.sim.survey import Survey
 from neoctl.sim.work import Work
 
 # Nodes stand near the points of a grid, each within range of about ten others.
@@ -55,12 +56,15 @@ class Trial:
         ]
         for node in self._nodes:
             node.features = partial(self._features, node)
+        self._survey = Survey(self._nodes[len(names) - scenario.solar :], random.Random(scenario.seed))
+        self._steady = self._nodes[: len(names) - scenario.solar]
         self._places = self._lay_out()
         self._radio.taps.append(self._fold_in)
 
     async def run(self) -> Findings:
         scenario, draw = self._scenario, self._draw
-        await asyncio.gather(*(self._at(draw.uniform(0, 5), partial(_start, node)) for node in self._nodes))
+        await asyncio.gather(*(self._at(draw.uniform(0, 5), partial(_start, node)) for node in self._steady))
+        self._survey.begin(self._steady[0])
         await asyncio.sleep(JOINING_S)
         joining_bytes, self._is_recording = self._radio.sent_bytes, True
         self._duplicates = -sum(node.services.mesh.duplicates for node in self._nodes)
@@ -71,12 +75,14 @@ class Trial:
         happenings = [self._at(draw.uniform(0, self._run_s), event) for event in events]
         await asyncio.gather(asyncio.sleep(self._run_s), *happenings)
         self._is_recording, settled_after_s = False, None
+        await self._survey.bring_in()
         for waited_s in range(0, round(SETTLING_S_MAX), 5):
             if self._has_converged():
                 settled_after_s = waited_s
                 break
             await asyncio.sleep(5)
         findings = self._findings(joining_bytes, settled_after_s)
+        self._survey.end()
         for node in self._nodes:
             node.services.scheduler.is_closed = True  # or each would mend the mesh as the others go
         await asyncio.gather(*(node.lose_power() for node in self._nodes))
@@ -103,12 +109,15 @@ class Trial:
             if self._is_recording:
                 self._record(node, Reading("temperature", round(self._draw.gauss(10, 3), 1)))
 
-        timekeeper = Timekeeper(services, read_clock)
-        node.describe = lambda: {"is_clock_set": timekeeper.is_set, "clock": timekeeper.report()}
-        services.mesh.watchers.append(node.report)
-        yield timekeeper.feature()
+        if outpost := self._survey.outposts.get(node.did):
+            yield from outpost.features(services)
+        else:
+            timekeeper = Timekeeper(services, read_clock)
+            node.describe = lambda: {"is_clock_set": timekeeper.is_set, "clock": timekeeper.report()}
+            services.mesh.watchers.append(node.report)
+            yield timekeeper.feature()
         yield Feature(chores=[Chore("Reading the sensors", READ_EVERY_S, read_sensor)])
-        self._work[node.did] = Work(services)
+        self._work[node.did] = Work(services, outpost.metabolism if outpost else None)
         yield from self._work[node.did].features()
 
     def _fold_in(self, sender: Peer, receiver: Peer, frame: bytes) -> None:
@@ -121,7 +130,7 @@ class Trial:
         await event()
 
     async def _someone(self) -> Member:
-        while not (node := self._draw.choice(self._nodes)).is_up:
+        while not (node := self._draw.choice(self._steady)).is_up:
             await asyncio.sleep(1)
         return node
 
@@ -197,6 +206,8 @@ class Trial:
     def _findings(self, joining_bytes: int, settled_after_s: float | None) -> Findings:
         meshes, deliveries = [node.services.mesh for node in self._nodes], sum(self._copies())
         faults = self._faults.union(*(node.services.scheduler.faults for node in self._nodes))
+        outposts = self._survey.outposts.values()
+        faults.update(*(one.faults for one in outposts))
         return Findings(
             converged=settled_after_s is not None,
             records_lost=self._lost(),
@@ -205,6 +216,9 @@ class Trial:
             duplicates=self._duplicates + sum(mesh.duplicates for mesh in meshes),
             jobs_accepted=len(self._jobs),
             jobs_done=self._jobs_done(),
+            duty_coverage=self._survey.coverage,
+            halts=sum(one.boots - 1 - one.brownouts for one in outposts),
+            brownouts=sum(one.brownouts for one in outposts),
             links_max=max(len(mesh.neighbours) for mesh in meshes),
             joining_bytes_per_node=joining_bytes // len(meshes),
             settled_after_s=settled_after_s,

@@ -18,6 +18,7 @@ from agent_neo.jobs.skill import Limits, Outcome, Skill, Usage
 from agent_neo.jobs.worker import Worker
 from agent_neo.ledger.record import Ref
 from agent_neo.mesh.signal import Peer
+from agent_neo.metabolism.metabolism import Metabolism
 from agent_neo.runtime.codec import decode, encode
 from agent_neo.runtime.errors import Unavailable
 
@@ -29,7 +30,8 @@ def _outcome(data: bytes) -> Outcome:
 
 
 class Work:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, metabolism: Metabolism | None = None) -> None:
+        self._metabolism = metabolism
         self._services = services
         self._book = JobBook(journal_of=services.key.did)
 
@@ -41,6 +43,8 @@ class Work:
 
     async def serve(self, coordinator: Peer, lease: Lease) -> Delivery | Refusal:
         services, job = self._services, job_id(lease.request)
+        if self._metabolism and (reason := self._metabolism.budget.refusal(memory_bytes=0, disk_bytes=0)):
+            return Refusal("budget", reason)
         try:
             pack = decode(await services.mesh.transfer.read(lease.pack, [coordinator]), list[bytes])
         except Unavailable as error:
