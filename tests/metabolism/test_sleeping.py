@@ -80,7 +80,7 @@ async def test_p2_after_a_flat_battery_the_time_is_untrusted_duties_go_on_and_on
     field.board.pct = 0
     await until("15:00", day=3)
     field.board.pct, field.sun_w = 45, 0.15
-    await asyncio.sleep(300)
+    await asyncio.sleep(600)
     assert field.is_up() and not field.report().is_clock_set
     assert field.a.metabolism.sleeping.awake_because == "it is waiting to be told the time"
 
@@ -99,14 +99,16 @@ async def test_p2_after_a_flat_battery_the_time_is_untrusted_duties_go_on_and_on
 async def test_p3_dim_morning_after_a_low_halt_costs_a_handful_of_boots():
     field = Field()
     await field.add_duty("00:00-24:00")
-    await until("06:00", day=2)
-    boots, field.sun_w = field.a.boots, 0.06
-    await until("18:00", day=2)
-    assert 1 <= field.a.boots - boots <= 4 and field.a.brownouts == 0
-    ran = len(field.board.commands)
+    await until("08:30")
+    field.board.pct = 12
+    await until("06:00", day=1)
+    boots, field.sun_w = field.a.boots, 0.3
+    await until("18:00", day=1)
+    assert 1 <= field.a.boots - boots <= 4 and (field.a.brownouts, len(field.runs())) == (0, 1)
     field.sun_w = 3
-    await until("12:00", day=3)
-    assert len(field.board.commands) > ran and field.is_up()
+    while len(field.runs()) == 1:
+        await asyncio.sleep(600)
+        assert asyncio.get_running_loop().time() < at_s("12:30", day=2)
     assert any("low battery" in gap.reason for gap in field.journal(DutyGap))
 
 

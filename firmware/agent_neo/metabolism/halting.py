@@ -19,6 +19,7 @@ from agent_neo.runtime.limits import ERROR_CHARS_MAX
 log = logging.getLogger(__name__)
 
 SHUTDOWN_BOOTS = 2  # a shutdown may take as long as this many boots, and an alarm during it is lost
+EARLY_SHARE = 0.2  # of a boot, since some take longer than others
 GONE_WITHIN_S = 300.0
 LAST_WORDS_S = 0.5
 
@@ -41,6 +42,7 @@ class Halting:
         self.halt: Halt | None = None
         self.fault: str | None = None
         self.shortest_s = max(SHUTDOWN_BOOTS * board.boot_s, 2)
+        self._early_s = EARLY_SHARE * board.boot_s
         self._services = services
         self._power = power
         self._note = note
@@ -77,7 +79,7 @@ class Halting:
 
     async def _arm(self, wake_s: float) -> float | None:
         """When it will ring. None if that is too soon, as when a duty has overrun."""
-        if (in_s := wake_s - self._services.time_s()) < self.shortest_s:
+        if (in_s := wake_s - self._early_s - self._services.time_s()) < self.shortest_s:
             return None
         in_s = await self._power.arm(in_s)
         self.fault = None
