@@ -37,6 +37,7 @@ def run_duty(launch: Launch, folder: Path, node: socket.socket, account: Account
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signals = _signal_pipe()
     output, duty_output = os.pipe()  # we keep both ends, so it never reads as ended
+    user, group, extra_groups = account or (None, None, None)
     if account:
         os.fchown(duty_output, account.user, account.group)  # or a script could not open /dev/stderr
     try:
@@ -49,7 +50,9 @@ def run_duty(launch: Launch, folder: Path, node: socket.socket, account: Account
             stderr=duty_output,
             start_new_session=True,
             umask=0o007,
-            **(account._asdict() if account else {}),
+            user=user,
+            group=group,
+            extra_groups=extra_groups,
         )
     except OSError as error:
         raise NeoError(
