@@ -173,3 +173,11 @@ def test_check_tries_the_alarm_only_of_a_node_that_is_not_running(machine, tmp_p
     assert rtc.alarm_s() is None
     rtc.spoil_writes(wrong=99)
     assert wake_line(False)[:2] == ("wake", False)
+
+
+def test_board_that_cannot_write_its_power_file_refuses_to_halt_and_is_still_on(tmp_path):
+    (tmp_path / "sim").write_text("not a folder")
+    machine = open_machine(BOARD, tmp_path)
+    with pytest.raises(NeoError, match="cannot be written"):
+        asyncio.run(machine.halt())
+    assert asyncio.run(is_soon(machine.until_on(), 5))

@@ -77,7 +77,7 @@ class SimulatedMachine:
 
     async def until_on(self) -> None:
         await self._duties.stop()
-        while read_optional(self._power_file) != "on" and not self._has_rung():
+        while self._is_off.is_set() and read_optional(self._power_file) != "on" and not self._has_rung():
             await asyncio.sleep(_LOOK_EVERY_S)
         self.switch_on()
 
