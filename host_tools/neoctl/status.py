@@ -25,16 +25,6 @@ class DutyStatus(Struct):
     backlog_bytes: int
     shed_files: int
 
-    def __str__(self) -> str:
-        parts = [f"last succeeded at {self.last_success}" if self.last_success else "has not succeeded yet"]
-        if self.backlog_files:
-            parts.append(
-                f"{count_of(self.backlog_files, 'file')} waiting ({self.backlog_bytes / MIB:,.1f} MiB)"
-            )
-        if self.shed_files:
-            parts.append(f"{self.shed_files:,} shed")
-        return f"duty {self.name} {'; '.join(parts)}."
-
 
 class NodeStatus(Struct):
     name: str
@@ -132,6 +122,14 @@ def _absent(session: Session, node: Member, report: Report) -> tuple[str, str, i
     return "overdue", reason, None
 
 
+def _backlog(duty: DutyStatus) -> str | None:
+    return (
+        f"{count_of(duty.backlog_files, 'file')}, {duty.backlog_bytes / MIB:,.1f} MiB"
+        if duty.backlog_files
+        else None
+    )
+
+
 def _shown(time_ms: int | None) -> str | None:
     return None if time_ms is None else timestamp(time_ms)
 
@@ -195,9 +193,14 @@ def print_status(status: FleetStatus) -> None:
             for n in nodes
         ),
     )
+    if duties := [
+        (n.name, d.name, d.last_success, _backlog(d), d.shed_files or None) for n in nodes for d in n.duties
+    ]:
+        print()
+        print_table(("NODE", "DUTY", "LAST SUCCESS", "BACKLOG", "SHED"), duties)
     for node in nodes:
-        for remark in (*node.duties, *node.faults):
-            say(f"{node.name}: {remark}")
+        for fault in node.faults:
+            say(f"{node.name}: {fault}")
         if node.last_reached and node.state in ("overdue", "remote"):
             say(f"{node.name}: Its figures are from {node.last_reached}.")
     if len(status.sides) > 1:

@@ -104,9 +104,9 @@ async def test_p3_dim_morning_after_a_low_halt_costs_a_handful_of_boots():
     await until("06:00", day=1)
     boots, field.sun_w = field.a.boots, 0.3
     await until("18:00", day=1)
-    assert 1 <= field.a.boots - boots <= 4 and (field.a.brownouts, len(field.runs())) == (0, 1)
+    assert 1 <= field.a.boots - boots <= 4 and (field.a.brownouts, len(field.board.commands)) == (0, 1)
     field.sun_w = 3
-    while len(field.runs()) == 1:
+    while len(field.board.commands) == 1:
         await asyncio.sleep(600)
         assert asyncio.get_running_loop().time() < at_s("12:30", day=2)
     assert any("low battery" in gap.reason for gap in field.journal(DutyGap))

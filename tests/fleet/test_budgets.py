@@ -1,0 +1,63 @@
+"""Work that is under way when its budget goes."""
+
+import json
+
+import pytest
+
+from agent_neo.hardware.simulated import press_simulated_button, set_simulated
+from neoctl import sample
+from tests.rig import eventually
+
+SPINS = "import time\ndef run(data):\n    end = time.process_time() + float(data)\n    while time.process_time() < end: pass\n    return 1\n"  # noqa: E501
+
+
+def busy_children(rig):
+    return [p for p in rig.descendants("a") if p.status() == "running" and sum(p.cpu_times()[:2]) > 1]
+
+
+def test_running_job_is_stopped_when_the_board_overheats_and_finishes_elsewhere_or_later(rig):
+    rig.add("a")
+    rig.start("a")
+    job = rig.ctl_in_background("run", rig.skill(SPINS), rig.inputs({"x": b"600"}), "--cpu-seconds", 900)
+    (child,) = eventually(lambda: busy_children(rig))
+    set_simulated(rig.state("a"), temp_c=90)
+    eventually(lambda: not child.is_running() or child.status() == "zombie", 10)
+    assert "over its ceiling" in job.communicate(timeout=60)[1]
+
+
+def test_costs_are_learned_and_kept_and_flash_writes_are_rationed(rig):
+    rig.add("a")
+    rig.start("a")
+    results = rig.run(sample.MODEL, sample.IMAGES)
+    rig.stop("a")
+    rig.start("a")
+    (skill,) = rig.json("budget", "a")["skills"]
+    assert (skill["name"], skill["inputs"]) == ("sky.tflite", len(results))
+    assert 0 < skill["cpu_s"] < 1 and skill["peak_bytes"] > 2**20
+
+    rig.ctl("config", "set", "flash_mb", 1)
+    big = rig.skill(f"# {'x' * 1_000_000}\ndef run(data): return 1\n")
+    rig.ctl("run", big, rig.inputs({"x": b""}), status=None)
+    eventually(lambda: rig.status()["a"]["reason"] == "it has written its 1 MB a day to the card")
+
+
+@pytest.mark.slow
+def test_jobs_get_no_more_than_their_share_of_the_processor(rig):
+    rig.add("a")
+    rig.ctl("config", "set", "job_cpu_pct", 1)
+    rig.start("a")
+    cores = int(rig.status()["a"]["can"][0].split()[1])
+    inputs = rig.inputs({f"{n}": b"1" for n in range(12 * cores)})
+    done = rig.ctl("run", rig.skill(SPINS), inputs, "--json", status=1)
+    assert "jobs have had their 1% of the processor" in done.stdout + done.stderr
+    assert 5 * cores <= sum(json.loads(line)["ok"] for line in done.stdout.splitlines()) <= 6 * cores + 5
+
+
+def test_button_pauses_and_a_long_press_halts(rig):
+    rig.add("a", "b")
+    rig.start("a", "b")
+    press_simulated_button(rig.state("a"))
+    eventually(lambda: rig.status()["a"]["reason"] == "paused by its button")
+    press_simulated_button(rig.state("a"), held=True)
+    eventually(lambda: (rig.state("a") / "sim/power").read_text() == "off\n")
+    assert rig.status()["a"]["reason"].startswith("halted by its button, with no alarm set")
