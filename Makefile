@@ -3,7 +3,7 @@ BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: venv compiled demo test test-slow lint format tools bench bench-jobs bench-ledger bench-mesh bench-scale
+.PHONY: venv compiled demo test test-slow lint format tools bench bench-jobs bench-ledger bench-mesh bench-scale bench-energy
 
 venv: .venv/.installed
 
@@ -40,11 +40,11 @@ format: venv
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-# Debian, Ubuntu or Raspberry Pi OS. Tests need the brokers and network tools, and a benchmark needs Redis.
+# Debian, Ubuntu or Raspberry Pi OS. Tests need the brokers, network tools and systemd's own, and a benchmark needs Redis.
 tools:
 	$(SUDO) apt-get update -qq
 	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
-		iproute2 libseccomp2 mosquitto nats-server nftables python3-venv redis-server
+		iproute2 libseccomp2 mosquitto nats-server nftables python3-venv redis-server systemd
 
 # One after another even under `make -j`, or each would slow the others.
 bench: .venv/.bench-installed compiled
@@ -52,7 +52,8 @@ bench: .venv/.bench-installed compiled
 	$(BIN)/python -m benchmarks.ledger $(BENCH)
 	$(BIN)/python -m benchmarks.mesh $(BENCH)
 	$(BIN)/python -m benchmarks.scale $(BENCH)
+	$(BIN)/python -m benchmarks.energy $(BENCH)
 	$(BIN)/python -m benchmarks.power_cuts
 
-bench-jobs bench-ledger bench-mesh bench-scale: bench-%: .venv/.bench-installed compiled
+bench-jobs bench-ledger bench-mesh bench-scale bench-energy: bench-%: .venv/.bench-installed compiled
 	$(BIN)/python -m benchmarks.$* $(BENCH)

@@ -102,9 +102,15 @@ def _run(folder: Path) -> int:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         announcing = asyncio.create_task(leave_pid(folder))
         await asyncio.sleep(0)  # its first try comes before the node's slow start
-        feeding = asyncio.create_task(Watchdog(os.environ).feed(stop))  # and this one's after it
+        watchdog, ready = Watchdog(os.environ), asyncio.Event()
+
+        async def feed_once_started() -> None:
+            await ready.wait()
+            await watchdog.feed(stop)
+
+        feeding = asyncio.create_task(feed_once_started())
         try:
-            await run_node(folder, SystemClock(), recent, stop)
+            await run_node(folder, SystemClock(), recent, stop, ready.set)
         finally:
             announcing.cancel()
             feeding.cancel()

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -53,7 +53,13 @@ from agent_neo.runtime.scheduler import Chore
 log = logging.getLogger(__name__)
 
 
-async def run_node(folder: Path, clock: Clock, recent: RecentLines, stop: asyncio.Event) -> None:
+async def run_node(
+    folder: Path,
+    clock: Clock,
+    recent: RecentLines,
+    stop: asyncio.Event,
+    on_ready: Callable[[], None] = lambda: None,
+) -> None:
     incidents = mend_credentials(folder)
     credentials = Credentials.load(folder)
     if credentials.role != "node":
@@ -63,7 +69,7 @@ async def run_node(folder: Path, clock: Clock, recent: RecentLines, stop: asynci
             with closing(Ledger(folder, credentials.founder, clock)) as ledger:
                 ledger.report(incidents)
                 incidents = []
-                machine = await _run_in_one_role(credentials, ledger, clock, recent, stop, powered)
+                machine = await _run_in_one_role(credentials, ledger, clock, recent, stop, on_ready, powered)
             await _first_of(stop.wait(), machine.until_on())
     log.info("Stopped")
 
@@ -74,6 +80,7 @@ async def _run_in_one_role(
     clock: Clock,
     recent: RecentLines,
     stop: asyncio.Event,
+    on_ready: Callable[[], None],
     powered: AsyncExitStack,
 ) -> Machine:
     """As the node, or as a clone of it, until it is stopped, that changes, or a simulated board halts."""
@@ -108,6 +115,7 @@ async def _run_in_one_role(
         with services.scheduler.contained("The broker"):
             await broker.ensure()  # without it the node can still dial out, and say what is wrong
         services.mesh.start()
+        on_ready()
         role_changes = services.mesh.until(lambda: is_clone() != was_clone, None)
         await _first_of(stop.wait(), role_changes, machine.until_off())
     finally:

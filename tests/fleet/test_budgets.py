@@ -37,7 +37,7 @@ def test_costs_are_learned_and_kept_and_flash_writes_are_rationed(rig):
 
     rig.ctl("config", "set", "flash_mb", 1)
     big = rig.skill(f"# {'x' * 1_000_000}\ndef run(data): return 1\n")
-    rig.ctl("run", big, rig.inputs({"x": b""}), status=None)
+    rig.ctl("run", big, rig.inputs({"x": b"1"}), status=None)
     eventually(lambda: rig.status()["a"]["reason"] == "it has written its 1 MB a day to the card")
 
 

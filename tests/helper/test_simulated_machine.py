@@ -11,8 +11,8 @@ from agent_neo.hardware.wake.simulated_rtc import YEAR_2000_S, SimulatedRtc
 from agent_neo.helper.checks import check_machine
 from agent_neo.helper.client import open_machine
 from agent_neo.helper.shepherd import GRACE_S
-from agent_neo.helper.wire import OUTPUT_TAIL_BYTES
 from agent_neo.runtime.errors import NeoError
+from agent_neo.runtime.limits import OUTPUT_TAIL_BYTES
 from tests.rig import eventually
 
 BOARD = Board("simulated", 1, 2, simulated=True, wake=WakeSection("rtc"))

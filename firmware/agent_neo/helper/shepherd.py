@@ -15,8 +15,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from agent_neo.helper.wire import OUTPUT_TAIL_BYTES, Done, Ended, Launch, send
+from agent_neo.helper.wire import Done, Ended, Launch, send
 from agent_neo.runtime.errors import NeoError
+from agent_neo.runtime.limits import OUTPUT_TAIL_BYTES
 
 GRACE_S = 5.0  # for a recorder to close its file
 SEARCH_PATH = "/usr/local/bin:/usr/bin:/bin"

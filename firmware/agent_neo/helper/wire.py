@@ -8,11 +8,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from agent_neo.runtime.errors import NeoError
-from agent_neo.runtime.limits import KIB
+from agent_neo.runtime.limits import HELPER_LINE_BYTES_MAX
 
 SOCKET_LINK: Final = "helper.sock"  # in the node's folder
-LINE_BYTES_MAX: Final = 256 * KIB
-OUTPUT_TAIL_BYTES: Final = 4 * KIB
 
 DutyName = Annotated[str, Meta(pattern=r"\A\w[\w .-]{0,63}\Z")]  # it names a folder
 _Text = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
@@ -98,7 +96,7 @@ def parse_reply(line: bytes) -> Reply:
 
 def receive(connection: socket.socket) -> bytes:
     with connection.makefile("rb") as stream:
-        return stream.readline(LINE_BYTES_MAX)
+        return stream.readline(HELPER_LINE_BYTES_MAX)
 
 
 def send(connection: socket.socket, reply: Reply) -> None:

@@ -11,6 +11,7 @@ from msgspec import Meta
 from agent_neo.feature import Services
 from agent_neo.hardware.board import Board
 from agent_neo.hardware.machine import Power
+from agent_neo.hardware.wake.alarm import SHUTDOWN_S
 from agent_neo.ledger.kinds import Body
 from agent_neo.metabolism.notebook import Halt
 from agent_neo.runtime.errors import NeoError
@@ -41,7 +42,7 @@ class Halting:
         #: From when the alarm has been read back.
         self.halt: Halt | None = None
         self.fault: str | None = None
-        self.shortest_s = max(SHUTDOWN_BOOTS * board.boot_s, 2)
+        self.shortest_s = max(SHUTDOWN_BOOTS * board.boot_s, 2 if board.simulated else SHUTDOWN_S + 15)
         self._early_s = EARLY_SHARE * board.boot_s
         self._services = services
         self._power = power

@@ -151,8 +151,8 @@ class Metabolism:
         services.scheduler.enforce()
         self.sleeping.watch()
         report = self._report()
-        self._senses.show("halting" if self.sleeping.is_halting else report.state)
         self._reporter.offer(report, is_mains="mains" in report.can)
+        self._senses.show("halting" if self.sleeping.is_halting else report.state)
 
     def _start(self) -> None:
         async def prepare() -> None:
