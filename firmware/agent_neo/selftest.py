@@ -1,5 +1,6 @@
 """`neod check`: tries each part that a node depends on, and says what is wrong."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 from pathlib import Path
@@ -7,8 +8,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from agent_neo.catalogue import KINDS
-from agent_neo.hardware.board import load_board
-from agent_neo.hardware.devices import open_devices
+from agent_neo.hardware.board import salvage_board
+from agent_neo.hardware.checks import check_devices, held_by_neod
 from agent_neo.housekeeping.verifying import verify_with_blobs
 from agent_neo.identity.credentials import Credentials, describe_damaged_credentials
 from agent_neo.jobs.sandbox.pool import Sandbox
@@ -47,21 +48,22 @@ async def check_node(folder: Path, *, is_running: bool) -> list[Check]:
             _raise_any(verdict.problems)
             return f"{verdict.records} records verify"
 
-        async def board() -> str:
-            profile = load_board(settings.get(BOARD, me) if me else BOARD.default, folder / BOARD_FILE)
-            if is_running:
-                return f"{profile.name}; its devices are in use, so see `neoctl status` for their faults"
-            with closing(open_devices(profile, folder, lambda: None)) as devices:
-                devices.settle()
-                _raise_any(devices.faults)
-            return f"{profile.name}; its devices answer"
-
         return [
             await _check("identity", identity),
             await _check("ledger", records),
-            await _check("board", board),
+            *await _hardware(settings.get(BOARD, me) if me else BOARD.default, folder, is_running),
             await _check("sandbox", _sandbox),
         ]
+
+
+async def _hardware(profile: str, folder: Path, is_running: bool) -> list[Check]:
+    board, mistakes = salvage_board(profile, folder / BOARD_FILE)
+    summary = board.name
+    if is_running and (held := held_by_neod(board)):
+        summary += f"; not tested while neod holds them: {', '.join(held)}"
+    lines = [("board", False, mistake) for mistake in mistakes] or [("board", True, summary)]
+    lines += await asyncio.to_thread(check_devices, board, folder, is_running=is_running)
+    return [Check(*line) for line in lines]
 
 
 async def _sandbox() -> str:

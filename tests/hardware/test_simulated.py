@@ -9,6 +9,7 @@ import pytest
 
 from agent_neo.hardware.board import load_board
 from agent_neo.hardware.devices import open_devices
+from agent_neo.hardware.interfaces import SupplyReading
 from agent_neo.hardware.serial import read_serial
 from agent_neo.hardware.simulated import press_simulated_button, set_simulated
 from agent_neo.runtime.errors import BadInput, NeoError
@@ -60,6 +61,23 @@ def test_another_process_can_press_the_button(boot, presses, tmp_path):
         press_simulated_button(tmp_path)
         assert presses.acquire(timeout=5) and presses.acquire(timeout=5)
     assert not presses.acquire(blocking=False)
+
+
+def test_a_long_press_is_no_short_one(presses, tmp_path):
+    held = threading.Event()
+    with closing(open_devices(load_board("simulated"), tmp_path, presses.release, held.set)):
+        press_simulated_button(tmp_path, held=True)
+        assert held.wait(5)
+    assert not presses.acquire(blocking=False)
+
+
+def test_the_supply_can_be_made_to_sag(boot, tmp_path):
+    with boot() as devices:
+        set_simulated(tmp_path, is_under_voltage=True, is_throttled=True)
+        eventually(lambda: devices.supply.read() == SupplyReading(True, True))
+        set_simulated(tmp_path, is_under_voltage=False, is_throttled=False)
+        eventually(lambda: devices.supply.read() == SupplyReading(True, False))
+        assert "thicker cable" in devices.faults[0]
 
 
 def test_the_pipe_of_a_killed_node_blocks_neither_a_press_nor_a_restart(boot, presses, tmp_path):

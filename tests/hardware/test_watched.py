@@ -9,7 +9,7 @@ import pytest
 
 from agent_neo.hardware.board import Board, SensorSection, load_board
 from agent_neo.hardware.devices import open_devices
-from agent_neo.hardware.file_sensor import FileSensor
+from agent_neo.hardware.sensors.file import FileSensor
 from agent_neo.hardware.watched import Watched
 from tests.rig import eventually
 
@@ -53,7 +53,7 @@ def test_hung_gauge_keeps_its_last_reading_until_it_is_lost(tmp_path, hasty):
 
 def test_slow_answer_goes_to_a_later_call_once_and_closing_ends_a_wait(tmp_path):
     os.mkfifo(pipe := tmp_path / "slow")
-    sensor = Watched("sensor", None, FileSensor(tmp_path, SensorSection("slow")))
+    sensor = Watched("sensor", None, FileSensor(pipe))
     assert sensor.take(0.01) is None
     pipe.write_text("5")
     assert eventually(lambda: sensor.take(0.01)) == 5

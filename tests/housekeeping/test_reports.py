@@ -13,8 +13,8 @@ from agent_neo.blobs.cid import block_cid
 from agent_neo.blobs.store import BlobStore
 from agent_neo.feature import Feature, Services
 from agent_neo.hardware.board import SensorSection
-from agent_neo.hardware.file_sensor import FileSensor
-from agent_neo.hardware.watched import Watched
+from agent_neo.hardware.sensors.file import FileSensor
+from agent_neo.hardware.sensors.screened import Screened
 from agent_neo.housekeeping.healing import Healing
 from agent_neo.housekeeping.records import Incident
 from agent_neo.housekeeping.retention import Retention
@@ -180,7 +180,8 @@ def test_stopping_in_an_outage_records_the_held_readings_or_counts_them(
         (node / "sound").write_text("1")
         os.mkfifo(node / "hung")
         sensors = {
-            name: Watched(name, None, FileSensor(node, SensorSection(name))) for name in ("hung", "sound")
+            name: Screened(name, FileSensor(node / name), SensorSection(name), SystemClock())
+            for name in ("hung", "sound")
         }
         async with services_of(credentials) as services:
             feature = Readings(services, sensors, 0.4).feature()

@@ -1,45 +1,27 @@
 """Board profiles, and a node's own additions to one. Hosts import this, so it touches no device."""
 
 import tomllib
-from difflib import get_close_matches
+from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 
+from agent_neo.hardware.mistakes import Mistake, dotted, nearest, unknown_keys, wrong_value
+from agent_neo.hardware.sections import BatterySection as BatterySection
+from agent_neo.hardware.sections import PinSection as PinSection
+from agent_neo.hardware.sections import SensorSection as SensorSection
+from agent_neo.hardware.sections import ThermalSection as ThermalSection
+from agent_neo.hardware.sections import WakeSection as WakeSection
+from agent_neo.hardware.toml_lines import Document, Key, Table
 from agent_neo.runtime.errors import BadInput
 from agent_neo.runtime.limits import BOARD_FILE_BYTES_MAX, KIB, SENSORS_MAX
 
-Table = dict[str, Any]
 Positive = Annotated[float, Meta(gt=0, le=1_000_000)]  # TOML can spell infinity
 
-
-class BatterySection(Struct, frozen=True):
-    supply: str | None = None  # its name under /sys/class/power_supply; by default the first battery
-    ignore_mains: bool = False  # for a solar charger that the kernel calls mains
-
-
-class ThermalSection(Struct, frozen=True):
-    zone: Annotated[int, Meta(ge=0)] = 0
-
-
-class PinSection(Struct, frozen=True):
-    gpio: Annotated[int, Meta(ge=0, le=27)]  # Broadcom's number, not the place on the header
-
-
-class WakeSection(Struct, frozen=True):
-    driver: Literal["rtc", "witty-pi-4", "pisugar"]
-    device: str | None = None  # rtc0, an I2C bus such as i2c-1, or a socket's path; each driver has a default
-
-
-class SensorSection(Struct, frozen=True):
-    path: Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")]  # of a file that holds one number
-    divide_by: Annotated[float, Meta(ge=1e-12, le=1e12)] = 1.0
-
-
-SensorName = Annotated[str, Meta(min_length=1, max_length=64)]
+_SENSOR_NAME_CHARS_MAX = 64
 
 
 class Board(Struct, frozen=True):
@@ -55,8 +37,9 @@ class Board(Struct, frozen=True):
     led: PinSection | None = None
     button: PinSection | None = None
     wake: WakeSection | None = None
-    sensors: Annotated[dict[SensorName, SensorSection], Meta(max_length=SENSORS_MAX)] = {}
+    sensors: dict[str, SensorSection] = {}
     read_every_s: Annotated[float, Meta(ge=0.01, le=86_400)] = 60.0
+    is_battery_unknown: bool = False  # the file may describe one, in words that cannot be used
 
     def __post_init__(self) -> None:
         if self.busy_w < self.idle_w:
@@ -73,11 +56,7 @@ _SECTIONS: dict[str, type[Struct]] = {
     "button": PinSection,
     "wake": WakeSection,
 }
-#: What a file may set, as dotted keys. A board's name is that of its profile.
-_KEYS = [key for key in Board.__struct_fields__ if key != "name"] + [
-    f"{name}.{key}" for name, section in _SECTIONS.items() for key in section.__struct_fields__
-]
-_KEYS += [f"sensors.NAME.{key}" for key in SensorSection.__struct_fields__]
+_KEYS = [key for key in Board.__struct_fields__ if key not in ("name", "is_battery_unknown")]
 
 
 def board_names() -> list[str]:
@@ -86,83 +65,113 @@ def board_names() -> list[str]:
 
 
 def load_board(name: str, overrides: Path | None = None) -> Board:
-    """The profile called `name`, extended by the file `overrides` if that exists."""
+    """The profile called `name`, extended by the file `overrides` if that exists. Any mistake is refused."""
+    board, mistakes = salvage_board(name, overrides)
+    if mistakes:
+        raise BadInput(" ".join(mistakes))
+    return board
+
+
+def salvage_board(name: str, overrides: Path | None) -> tuple[Board, list[str]]:
+    """The same for a node, which must run: what is sound in the file, and a sentence for each mistake."""
     if name not in (names := board_names()):
-        guess = "".join(f"Did you mean `{near}`? " for near in get_close_matches(name.lower(), names, n=1))
+        guess = f"Did you mean `{near}`? " if (near := nearest(name, names)) else ""
         raise BadInput(f"There is no board called `{name}`. {guess}The boards are {', '.join(names)}.")
     profile = {"name": name, **tomllib.loads((_PROFILES / f"{name}.toml").read_text("utf-8"))}
     if overrides is None or not overrides.exists():
-        return msgspec.convert(profile, Board)
-
+        return msgspec.convert(profile, Board), []
     try:
-        additions = _read(overrides)
-        _check_keys(additions, overrides)
-        _check_sensors(additions.get("sensors"), overrides)
-        _check_values(extended := _extend(profile, additions), Board, overrides)
+        salvage = _Salvage(profile, Document(_read(overrides)))
     except BadInput as error:
-        # The consequence comes first, since a status cuts a long fault short.
-        raise BadInput(
-            f"No sensor is recorded until neod is restarted with a correct {overrides.name}. {error}"
-        ) from None
-    return msgspec.convert(extended, Board)
+        return msgspec.convert(profile | {"is_battery_unknown": True}, Board), [str(error)]
+    return salvage.board, [f"{overrides.name} line {line}: {text}" for line, text in sorted(salvage.mistakes)]
 
 
-def _read(path: Path) -> Table:
+def _read(path: Path) -> str:
     try:
         if path.stat().st_size > BOARD_FILE_BYTES_MAX:
             raise BadInput(f"{path} is over {BOARD_FILE_BYTES_MAX // KIB} KiB. Is it the right file?")
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        text = path.read_text("utf-8-sig", errors="replace")  # a Latin-1 ° in a comment does no harm
     except OSError as error:
         raise BadInput(f"{path} cannot be read: {error.strerror}. Mend or remove it.") from None
-    except UnicodeDecodeError:
-        raise BadInput(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"{path} is not valid TOML: {error}. Correct it; see docs/boards.md.") from None
+    if "\0" in text:
+        raise BadInput(f"{path} is not UTF-8 text. Save it again as UTF-8.")
+    return text
 
 
-def _check_keys(table: Table, path: Path, prefix: str = "", keys: list[str] = _KEYS) -> None:
-    for key, value in table.items():
-        key = f'"{key}"' if "." in key else key  # in quotes, a dot is part of the name
-        if prefix + key not in keys:
-            raise BadInput(f"{path} has an unknown key, `{prefix}{key}`. {_advice(prefix, key, keys)}")
-        if key in _SECTIONS and isinstance(value, dict):
-            _check_keys(value, path, f"{key}.")
+class _Salvage:
+    """Leaves out each part that holds a mistake: a plain key, a section or a sensor.
 
+    Never half a section, since a default in place of a mistyped key could give wrong readings.
+    """
 
-def _check_sensors(sensors: object, path: Path) -> None:
-    """One at a time, so that a mistake is shown under its sensor's name."""
-    for name, sensor in sensors.items() if isinstance(sensors, dict) else ():
-        prefix = f"sensors.{name}."
-        if isinstance(sensor, dict):
-            _check_keys(sensor, path, prefix, [prefix + key for key in SensorSection.__struct_fields__])
-        _check_values(sensor, SensorSection, path, prefix)
+    def __init__(self, profile: Table, document: Document) -> None:
+        self.mistakes: list[tuple[int, str]] = []
+        self._profile = profile
+        self._document = document
+        self._left_out: set[Key] = set()
+        for key, line, cause in document.slips:
+            self._leave_out(Mistake(key, f"This is not valid TOML: {cause}."), line)
+        for mistake in unknown_keys(document.table, _KEYS):
+            self._leave_out(mistake)
+        for key, section, shape in self._sections():
+            self._check_section(key, section, shape)
+        while wrong := wrong_value(self._extended(document.table), Board):
+            self._leave_out(self._blamed(wrong))
+        self.board = msgspec.convert(self._extended(document.table), Board)
 
+    def _sections(self) -> Iterator[tuple[Key, object, type[Struct]]]:
+        table = self._document.table
+        for name, shape in _SECTIONS.items():
+            if table.get(name, False) is not False:
+                yield (name,), table[name], shape
+        sensors = table.get("sensors")
+        for count, (name, sensor) in enumerate(sensors.items() if isinstance(sensors, dict) else (), 1):
+            if count > SENSORS_MAX:
+                self._leave_out(Mistake(("sensors", name), f"A node reads at most {SENSORS_MAX} sensors."))
+            elif not 1 <= len(name) <= _SENSOR_NAME_CHARS_MAX:
+                self._leave_out(
+                    Mistake(("sensors", name), f"A name has 1 to {_SENSOR_NAME_CHARS_MAX} characters.")
+                )
+            else:
+                yield ("sensors", name), sensor, SensorSection
 
-def _check_values(table: object, shape: type[Struct], path: Path, prefix: str = "") -> None:
-    try:
-        msgspec.convert(table, shape)
-    except msgspec.ValidationError as error:
-        cause = str(error).replace(" | null", "").replace("`object`", "a section")
-        if prefix and "- at `$." not in cause:
-            cause += f" at `{prefix[:-1]}`"
-        cause = cause.replace("- at `$.", f"at `{prefix}")
-        raise BadInput(f"{path} has a wrong value: {cause}. Correct it; see docs/boards.md.") from None
+    def _check_section(self, key: Key, section: object, shape: type[Struct]) -> None:
+        if isinstance(section, dict):
+            for unknown in unknown_keys(section, shape.__struct_fields__, key):
+                if (name := unknown.key[-1]) in _KEYS:  # added at the end of the file; the section is sound
+                    line = self._document.line_of(unknown.key)
+                    self.mistakes.append((line, f"Move `{name}` above the first [section]. It is ignored."))
+                else:
+                    self._leave_out(unknown)
+            section = self._profile.get(key[0], {}) | section
+        if key not in self._left_out and (wrong := wrong_value(section, shape, key)):
+            self._leave_out(wrong)
 
+    def _blamed(self, wrong: Mistake) -> Mistake:
+        """Of two keys that disagree, the one that the file sets."""
+        in_use = [name for name in self._document.table if (name,) not in self._left_out]
+        if wrong.key[0] in in_use:
+            return wrong
+        return wrong._replace(key=(next(name for name in in_use if f"`{name}" in wrong.sentence),))
 
-def _advice(prefix: str, key: str, keys: list[str]) -> str:
-    if prefix and key in _KEYS:
-        return f"Move `{key}` above the first [section]."
-    siblings = [known for known in keys if known.startswith(prefix)]
-    if nearest := get_close_matches(prefix + key.lower(), siblings, n=1):
-        return f"Did you mean `{nearest[0]}`?"
-    return f"The keys are {', '.join(siblings)}."
+    def _leave_out(self, mistake: Mistake, line: int | None = None) -> None:
+        part = mistake.key[:2] if mistake.key[:1] == ("sensors",) else mistake.key[:1]
+        self._left_out.add(part)
+        outcome = f" The node runs without this `{dotted(*part)}`." if part and part[0] in _KEYS else ""
+        self.mistakes.append((line or self._document.line_of(mistake.key), mistake.sentence + outcome))
 
-
-def _extend(profile: Table, additions: Table) -> Table:
-    extended = profile | additions
-    for name in _SECTIONS.keys() & additions.keys():
-        if additions[name] is False:  # TOML has no null, so `button = false` says that there is none
-            del extended[name]
-        elif isinstance(additions[name], dict):
-            extended[name] = profile.get(name, {}) | additions[name]
-    return extended
+    def _extended(self, additions: Table) -> Table:
+        extended = dict(self._profile)
+        for name, value in additions.items():
+            if (name,) in self._left_out:
+                continue
+            if name in _SECTIONS:  # TOML has no null, so `button = false` says that there is none
+                value = None if value is False else self._profile.get(name, {}) | value
+            elif name == "sensors" and isinstance(value, dict):
+                value = {one: value[one] for one in value if (name, one) not in self._left_out}
+            extended[name] = value
+        meant = {nearest(part[0], _KEYS) for part in self._left_out if part}
+        # The file may have moved a pin because the profile's is wired to something else.
+        extended |= {pin: None for pin in ("led", "button") if pin in meant}
+        return extended | {"is_battery_unknown": "battery" in meant}

@@ -6,12 +6,21 @@ from msgspec import Struct
 
 Reading = TypeVar("Reading", covariant=True)
 State = Literal["active", "conserving", "paused", "stalled"]
+LedState = State | Literal["halting"]
 
 
 class BatteryReading(Struct, frozen=True):
     pct: float
     charging: bool
     on_mains: bool = False  # mains carries the load, so work costs the battery nothing
+    volts: float | None = None
+    is_estimate: bool = False  # worked out from volts, since the device tells no level
+    doubt: str | None = None  # why `pct` is not what the gauge said
+
+
+class SupplyReading(Struct, frozen=True):
+    is_under_voltage: bool  # now, or in the last few minutes
+    is_throttled: bool
 
 
 class Sensor(Protocol[Reading]):
@@ -20,4 +29,4 @@ class Sensor(Protocol[Reading]):
 
 
 class Indicator(Protocol):
-    def show(self, state: State) -> None: ...
+    def show(self, state: LedState) -> None: ...

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 DEFAULT_SOCKET = "/tmp/pisugar-server.sock"
 ANSWER_WITHIN_S = 3.0
 _ANSWER_BYTES_MAX = 4096
-_BUTTON_EVENTS = ("single", "double", "long")  # sent unasked, and with no line end
+_BUTTON_EVENTS = ("single", "double", "long")  # sent unasked, so they may come before an answer
 
 
 class PiSugarServer:

@@ -13,11 +13,16 @@ from agent_neo.runtime.errors import BadInput, NeoError
 
 _CAPACITY = "power_supply/battery/capacity"
 _TEMPERATURE = "thermal/thermal_zone0/temp"
+_VOLTAGE_ALARM = "hwmon/hwmon0/in0_lcrit_alarm"
+_THROTTLED = "get_throttled"
 _HEALTHY = {
     "power_supply/battery/type": "Battery",
     "power_supply/battery/status": "Discharging",
     _CAPACITY: "90",
     _TEMPERATURE: "45000",
+    "hwmon/hwmon0/name": "rpi_volt",
+    _VOLTAGE_ALARM: "0",
+    _THROTTLED: "0",
     "clock_error_s": "0",
 }
 
@@ -53,7 +58,14 @@ class AwaitingFiles(Generic[Reading]):
         return self._sensor.read()
 
 
-def set_simulated(state_dir: Path, *, battery_pct: float | None = None, temp_c: float | None = None) -> None:
+def set_simulated(
+    state_dir: Path,
+    *,
+    battery_pct: float | None = None,
+    temp_c: float | None = None,
+    is_under_voltage: bool | None = None,
+    is_throttled: bool | None = None,
+) -> None:
     """Sets what the node reads next. It need not be running."""
     coldest_c, hottest_c = PLAUSIBLE_C
     if battery_pct is not None and not 0 <= battery_pct <= 100:
@@ -65,16 +77,20 @@ def set_simulated(state_dir: Path, *, battery_pct: float | None = None, temp_c: 
         _replace(sim_dir(state_dir) / _CAPACITY, f"{battery_pct:g}")
     if temp_c is not None:
         _replace(sim_dir(state_dir) / _TEMPERATURE, f"{temp_c * 1000:.0f}")
+    if is_under_voltage is not None:
+        _replace(sim_dir(state_dir) / _VOLTAGE_ALARM, "1" if is_under_voltage else "0")
+    if is_throttled is not None:
+        _replace(sim_dir(state_dir) / _THROTTLED, "4" if is_throttled else "0")
 
 
-def press_simulated_button(state_dir: Path) -> None:
+def press_simulated_button(state_dir: Path, *, held: bool = False) -> None:
     try:
         # Without O_NONBLOCK, the pipe that a killed node left behind would block for ever.
         pipe = os.open(sim_dir(state_dir) / "button", os.O_WRONLY | os.O_NONBLOCK)
     except OSError:
         raise NeoError(f"No simulated node is watching a button in {state_dir}. Start it first.") from None
     with open(pipe, "wb") as file:
-        file.write(b"\n")
+        file.write(b"hold\n" if held else b"\n")
 
 
 def _replace(path: Path, value: str) -> None:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+VALUE_MAX = 1e18
 _VALUE_CHARS_MAX = 4096  # a sysfs file's most; a device named by mistake may never end
 
 

@@ -5,7 +5,7 @@ One file is read, where psutil.sensors_temperatures() would read every sensor on
 
 from pathlib import Path
 
-from agent_neo.hardware.board import ThermalSection
+from agent_neo.hardware.sections import ThermalSection
 from agent_neo.hardware.sysfs import read_number
 
 PLAUSIBLE_C = (-60, 150)

@@ -6,9 +6,10 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 from agent_neo.feature import Feature, Services
-from agent_neo.hardware.watched import Watched
+from agent_neo.hardware.sensors.screened import Screened
 from agent_neo.ledger.kinds import Body
 from agent_neo.ledger.record import Ref, Stamp
 from agent_neo.runtime.errors import DiskTrouble, NeoError
@@ -25,10 +26,15 @@ class Reading(Body, frozen=True, gc=False):
 
     sensor: str
     value: float
+    suspect: str | None = None  # why it is not to be trusted: "range" or "stuck"
+
+    def describe(self) -> dict[str, Any]:
+        fields = {"sensor": self.sensor, "value": self.value}
+        return fields | {"suspect": self.suspect} if self.suspect else fields
 
 
 class Readings:
-    def __init__(self, services: Services, sensors: Mapping[str, Watched[float]], every_s: float) -> None:
+    def __init__(self, services: Services, sensors: Mapping[str, Screened], every_s: float) -> None:
         self._services = services
         self._sensors = sensors
         self._every_s = every_s
@@ -47,10 +53,10 @@ class Readings:
         # In a thread, since a 1-Wire probe takes most of a second to answer.
         values = await asyncio.to_thread(lambda: [one.take(patience_s) for one in self._sensors.values()])
         self._log_new_faults()
-        for name, value in zip(self._sensors, values, strict=True):
+        for (name, sensor), value in zip(self._sensors.items(), values, strict=True):
             if value is not None:
                 self._shed += len(self._unsaved) == READINGS_UNSAVED_MAX
-                self._unsaved.append((Reading(name, value), stamp))
+                self._unsaved.append((Reading(name, value, sensor.suspect), stamp))
         with suppress(DiskTrouble):
             await self._save()
 
@@ -86,7 +92,7 @@ class Readings:
 
     def _log_new_faults(self) -> None:
         for name, sensor in self._sensors.items():
-            if (fault := sensor.fault) and fault != self._logged_faults.get(name):
+            if (fault := sensor.fault or sensor.doubt) and fault != self._logged_faults.get(name):
                 self._logged_faults[name] = fault
                 log.warning("%s", fault)
 

@@ -43,7 +43,7 @@ def with_battery(tmp_path):
 
 def test_a_real_laptop_battery_is_read(laptop, with_battery):
     devices = with_battery()
-    assert devices.battery.read() == BatteryReading(85, charging=False, on_mains=False)
+    assert devices.battery.read() == BatteryReading(85, charging=False, volts=11.75)
     assert devices.faults == []
 
 
@@ -56,8 +56,8 @@ def test_mains_counts_only_while_it_carries_the_load(laptop, supply, with_batter
     supply("AC", online=1)
     assert not with_battery().battery.read().on_mains
     supply("BAT0", status="Charging")
-    assert with_battery().battery.read() == BatteryReading(85, charging=True, on_mains=True)
-    assert with_battery(ignore_mains=True).battery.read() == BatteryReading(85, charging=True, on_mains=False)
+    assert with_battery().battery.read() == BatteryReading(85, True, on_mains=True, volts=11.75)
+    assert with_battery(ignore_mains=True).battery.read() == BatteryReading(85, charging=True, volts=11.75)
 
 
 @pytest.mark.parametrize(
@@ -98,9 +98,20 @@ def test_a_gauge_whose_driver_loads_late_is_found(supply, with_battery):
 def test_a_named_supply_is_used_or_missed(laptop, supply, with_battery):
     devices = with_battery(supply="BAT1")
     assert "BAT1 does not exist" in devices.faults[0]
-    assert not devices.battery.lost
+    assert devices.battery.lost
     supply("BAT1", capacity=12)
     assert devices.battery.read().pct == 12
+
+
+def test_naming_the_driver_makes_a_missing_battery_a_fault(with_battery):
+    devices = with_battery(driver="power_supply")
+    assert devices.battery.lost and "holds no battery" in devices.faults[0]
+
+
+def test_a_supply_with_only_a_voltage_needs_its_chemistry(supply, with_battery):
+    supply("adc", type="Battery", voltage_now=3_700_000)
+    assert "needs `chemistry` and `cells`" in with_battery().faults[0]
+    assert with_battery(chemistry="li-ion", cells=1).battery.read().pct == 50
 
 
 @pytest.mark.parametrize("junk", ["", "255", "-1", "nan", "full"])
