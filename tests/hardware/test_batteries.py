@@ -16,7 +16,7 @@ from agent_neo.hardware.batteries.ve_direct import Blocks, sample_of
 from agent_neo.hardware.board import BatterySection, Board
 from agent_neo.hardware.devices import open_devices
 from agent_neo.hardware.interfaces import BatteryReading
-from tests.hardware.bench import wire_i2c
+from tests.hardware.wires import wire_i2c
 from tests.needs import shared_data
 from tests.rig import eventually
 
@@ -122,7 +122,7 @@ def test_a_command_is_not_run_for_every_read(gauge, tmp_path):
 
 def test_a_slow_gauge_keeps_nobody_waiting_and_may_slip_once(gauge, tmp_path):
     (level := tmp_path / "level").write_text("50")
-    battery = gauge("command", command=("sh", "-c", "sleep 0.3; cat level"), every_s=0).battery
+    battery = gauge("command", command=("sh", "-c", "sleep 0.3; cat level"), every_s=0.01).battery
     level.write_text("junk")
     start_s = time.monotonic()
     assert battery.read().pct == 50 and time.monotonic() - start_s < 0.2

@@ -9,7 +9,7 @@ from agent_neo.hardware.batteries.chemistry import CHEMISTRIES, Pack
 from agent_neo.hardware.batteries.gauge import Gauge
 from agent_neo.hardware.batteries.sample import Sample
 from agent_neo.hardware.board import Board
-from tests.hardware.bench import HandClock
+from tests.hardware.wires import HandClock
 
 LIFEPO4 = Pack("lifepo4", 4)
 

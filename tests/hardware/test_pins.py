@@ -11,7 +11,7 @@ from gpiod.line import Bias, Edge, Value
 from agent_neo.hardware.board import Board, PinSection
 from agent_neo.hardware.devices import open_devices
 from agent_neo.hardware.led import PATTERNS
-from tests.hardware.bench import wire_gpio
+from tests.hardware.wires import wire_gpio
 from tests.rig import eventually
 
 BOARD = Board("test", 1, 2, led=PinSection(22), button=PinSection(27))

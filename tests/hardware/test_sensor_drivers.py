@@ -10,7 +10,7 @@ from agent_neo.hardware.board import Board, SensorSection
 from agent_neo.hardware.devices import Devices
 from agent_neo.metabolism.readings import Reading
 from agent_neo.runtime.codec import encode
-from tests.hardware.bench import HandClock
+from tests.hardware.wires import HandClock
 from tests.mesh.transports.servers import free_addresses
 from tests.needs import program, shared_data
 from tests.rig import eventually

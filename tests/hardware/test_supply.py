@@ -2,7 +2,7 @@ import pytest
 
 from agent_neo.hardware.interfaces import SupplyReading
 from agent_neo.hardware.supply import find_supply
-from tests.hardware.bench import HandClock
+from tests.hardware.wires import HandClock
 
 
 def test_a_dip_is_found_among_the_monitors_and_remembered_for_five_minutes(tmp_path):
