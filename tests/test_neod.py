@@ -34,7 +34,18 @@ def test_second_daemon_is_refused_but_a_check_may_run_beside_the_first(fleet):
 
     report = neod("check", "--state", state, status=0).stdout
     assert [line.split()[:2] for line in report.splitlines()] == [
-        ["ok", part] for part in ("identity", "ledger", "board", "sandbox")
+        ["ok", part]
+        for part in (
+            "identity",
+            "ledger",
+            "board",
+            "battery",
+            "thermal",
+            "supply",
+            "helper",
+            "wake",
+            "sandbox",
+        )
     ]
     fleet.stop("ridge")
     assert not (state / "neod.pid").exists()

@@ -10,6 +10,7 @@ from msgspec import Struct
 from agent_neo.catalogue import KINDS
 from agent_neo.hardware.board import salvage_board
 from agent_neo.hardware.checks import check_devices, held_by_neod
+from agent_neo.helper.checks import check_machine
 from agent_neo.housekeeping.verifying import verify_with_blobs
 from agent_neo.identity.credentials import Credentials, describe_damaged_credentials
 from agent_neo.jobs.sandbox.pool import Sandbox
@@ -63,6 +64,7 @@ async def _hardware(profile: str, folder: Path, is_running: bool) -> list[Check]
         summary += f"; not tested while neod holds them: {', '.join(held)}"
     lines = [("board", False, mistake) for mistake in mistakes] or [("board", True, summary)]
     lines += await asyncio.to_thread(check_devices, board, folder, is_running=is_running)
+    lines += await check_machine(board, folder, is_running=is_running)
     return [Check(*line) for line in lines]
 
 

@@ -1,4 +1,3 @@
-import os
 import subprocess
 from contextlib import ExitStack, closing, suppress
 
@@ -8,6 +7,8 @@ from paho.mqtt.publish import single
 
 from agent_neo.hardware.board import Board, SensorSection
 from agent_neo.hardware.devices import Devices
+from agent_neo.ledger.record import Record
+from agent_neo.ledger.storage.columns import pack, unpack
 from agent_neo.metabolism.readings import Reading
 from agent_neo.runtime.codec import encode
 from tests.hardware.wires import HandClock
@@ -182,9 +183,18 @@ def test_p8_a_probe_that_sticks_and_then_raves_is_marked_until_it_is_sane(sensor
 
 def test_a_real_healthy_sensor_is_never_marked(sensor, clock, tmp_path):
     rows = shared_data("sensors/nab/ambient_temperature_system_failure.csv").read_text().splitlines()[1:300]
-    probe = sensor(path=os.fspath(tmp_path / "v"), min=50, max=90, stuck_after_s=7200)
+    probe = sensor(path="v", min=50, max=90, stuck_after_s=7200)
     assert set(marks(probe, clock, tmp_path / "v", [row.split(",")[1] for row in rows], 3600)) == {None}
 
 
 def test_the_mark_costs_a_sound_reading_nothing():
     assert encode(Reading("soil", 1.5)) == encode({"sensor": "soil", "value": 1.5})
+
+
+def test_marked_readings_are_sealed_into_columns_like_any_others():
+    readings = [Reading("soil", n % 50 / 2, "range" if n // 250 % 2 else None) for n in range(1000)]
+    records = [
+        encode(Record(one.kind, 10**12 + 60_000 * n, (), encode(one))) for n, one in enumerate(readings)
+    ]
+    sealed = pack(records).data
+    assert unpack(sealed) == records and len(sealed) < len(records)
