@@ -104,6 +104,8 @@ def test_an_empty_section_keeps_the_profiles_keys(own_file):
         ("[sensors.a]\npath = 'v'\n[sensors.b]", 3, "`sensors.b` is wrong: it needs one of `path`"),
         ("[sensors.a]\npath = 'v'\nmin = 5\nmax = 1", 4, "`min` (5) is not below `max` (1)"),
         ("[sensors.a]\ntopic = 'barn/#'", 2, "has no wildcard"),
+        ("[[sensors.a]]\npath = 'v'", 1, "single brackets"),
+        pytest.param("[led" + ".a" * 3000 + "]", 1, "too long", id="endless key"),
         pytest.param("idle_w = " + "[" * 5000, 1, "too long", id="bottomless"),
     ],
 )

@@ -22,6 +22,7 @@ from agent_neo.runtime.limits import BOARD_FILE_BYTES_MAX, KIB, SENSORS_MAX
 Positive = Annotated[float, Meta(gt=0, le=1_000_000)]  # TOML can spell infinity
 
 _SENSOR_NAME_CHARS_MAX = 64
+_MISTAKES_TOLD_MAX = 20  # the wrong file altogether has one on each line
 
 
 class Board(Struct, frozen=True):
@@ -84,7 +85,8 @@ def salvage_board(name: str, overrides: Path | None) -> tuple[Board, list[str]]:
         salvage = _Salvage(profile, Document(_read(overrides)))
     except BadInput as error:
         return msgspec.convert(profile | {"is_battery_unknown": True}, Board), [str(error)]
-    return salvage.board, [f"{overrides.name} line {line}: {text}" for line, text in sorted(salvage.mistakes)]
+    first = sorted(salvage.mistakes)[:_MISTAKES_TOLD_MAX]
+    return salvage.board, [f"{overrides.name} line {line}: {text}" for line, text in first]
 
 
 def _read(path: Path) -> str:
@@ -137,6 +139,8 @@ class _Salvage:
                 yield ("sensors", name), sensor, SensorSection
 
     def _check_section(self, key: Key, section: object, shape: type[Struct]) -> None:
+        if key in self._left_out:
+            return
         if isinstance(section, dict):
             for unknown in unknown_keys(section, shape.__struct_fields__, key):
                 if (name := unknown.key[-1]) in _KEYS:  # added at the end of the file; the section is sound

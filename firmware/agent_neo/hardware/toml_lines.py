@@ -9,6 +9,7 @@ Key = tuple[str, ...]
 Table = dict[str, Any]
 
 _STATEMENT_LINES_MAX = 100
+_DEPTH_MAX = 8
 
 
 class Slip(NamedTuple):
@@ -25,6 +26,8 @@ class Document:
         section: Key = ()
         for line, source, parsed in _statements(text):
             is_header = source.startswith("[")
+            if source.startswith("[["):
+                parsed = "A section takes single brackets here"
             if isinstance(parsed, str):
                 words = tuple(re.findall(r"[\w-]+", re.split(r"[=#\]]", source)[0]))
                 section = (words or ("",)) if is_header else section
@@ -45,7 +48,9 @@ class Document:
         for name, value in table.items():
             key = (*prefix, name)
             first_line = self._lines.setdefault(key, line)
-            if isinstance(value, dict) and isinstance(into.setdefault(name, {}), dict):
+            if len(key) > _DEPTH_MAX:
+                self.slips.append(Slip(key, line, "The key is too long"))
+            elif isinstance(value, dict) and isinstance(into.setdefault(name, {}), dict):
                 self._merge(into[name], value, key, line)
             elif name in into:
                 self.slips.append(Slip(key, line, f"`{'.'.join(key)}` is already set on line {first_line}"))
@@ -76,8 +81,9 @@ def _first_statement(lines: list[str]) -> tuple[int, Table | str]:
     return 1, cause
 
 
-def _header_of(table: object) -> Key:
-    if not isinstance(table, dict) or not table:
-        return ()
-    ((name, inner),) = table.items()
-    return (name, *_header_of(inner))
+def _header_of(table: Table) -> Key:
+    names = []
+    while table:
+        ((name, table),) = table.items()
+        names.append(name)
+    return tuple(names)

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
-from typing import Any
 
 from agent_neo.feature import Feature, Services
 from agent_neo.hardware.sensors.screened import Screened
@@ -27,10 +26,6 @@ class Reading(Body, frozen=True, gc=False):
     sensor: str
     value: float
     suspect: str | None = None  # why it is not to be trusted: "range" or "stuck"
-
-    def describe(self) -> dict[str, Any]:
-        fields = {"sensor": self.sensor, "value": self.value}
-        return fields | {"suspect": self.suspect} if self.suspect else fields
 
 
 class Readings:
