@@ -148,7 +148,9 @@ def _check(folder: Path, as_json: bool) -> int:
         print(msgspec.json.encode({"checks": checks}).decode())
     else:
         for check in checks:
-            print(f"{'ok' if check.ok else 'FAILED':6}  {check.name:8}  {check.detail}")
+            print(
+                f"{'ok' if check.ok else 'FAILED':6}  {check.name:{max(len(one.name) for one in checks)}}  {check.detail}"
+            )
     return 0 if all(check.ok for check in checks) else 1
 
 

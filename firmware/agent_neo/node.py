@@ -11,7 +11,7 @@ from typing import Any
 from agent_neo.brain.brain import Brain
 from agent_neo.carrying.visits import Visits
 from agent_neo.feature import Feature, Services
-from agent_neo.hardware.board import Board
+from agent_neo.hardware.board import Board, salvage_board
 from agent_neo.hardware.devices import open_devices
 from agent_neo.hardware.machine import Machine
 from agent_neo.hardware.serial import read_serial
@@ -41,7 +41,7 @@ from agent_neo.mesh.transports.attach import attach_transports
 from agent_neo.mesh.transports.broker import BrokerKeeper
 from agent_neo.metabolism.conditions import Senses
 from agent_neo.metabolism.duties.feature import Duties
-from agent_neo.metabolism.metabolism import Metabolism, board_of
+from agent_neo.metabolism.metabolism import BOARD_FILE, Metabolism
 from agent_neo.metabolism.notebook import Notebook, recall
 from agent_neo.metabolism.readings import Readings
 from agent_neo.metabolism.settings import BOARD
@@ -88,7 +88,9 @@ async def _run_in_one_role(
     settings = Settings()
     ledger.attach(settings)
     me = ledger.membership.members[credentials.key.did]
-    board, board_faults = board_of(settings.get(BOARD, me), ledger.folder)
+    board, board_faults = salvage_board(settings.get(BOARD, me), ledger.folder / BOARD_FILE)
+    for fault in board_faults:
+        log.error("%s", fault)
     machine = open_machine(board, ledger.folder)
     powered.push_async_callback(machine.close)
     past = await recall(ledger.folder, machine)

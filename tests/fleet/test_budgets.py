@@ -53,6 +53,13 @@ def test_jobs_get_no_more_than_their_share_of_the_processor(rig):
     assert 5 * cores <= sum(json.loads(line)["ok"] for line in done.stdout.splitlines()) <= 6 * cores + 5
 
 
+def test_node_declines_jobs_after_its_supply_dips(rig):
+    rig.add("a")
+    rig.start("a")
+    set_simulated(rig.state("a"), is_under_voltage=True)
+    eventually(lambda: rig.status()["a"]["reason"] == "its supply voltage has dipped")
+
+
 def test_button_pauses_and_a_long_press_halts(rig):
     rig.add("a", "b")
     rig.start("a", "b")

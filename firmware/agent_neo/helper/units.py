@@ -50,9 +50,6 @@ TimeoutStopSec=40
 KillMode=mixed
 # The kernel is told to kill workers first, and the node survives that.
 OOMPolicy=continue
-# lgpio makes a pipe in the working folder.
-RuntimeDirectory=neod
-WorkingDirectory=/run/neod
 NoNewPrivileges=yes
 
 [Install]

@@ -9,7 +9,7 @@ import psutil
 from msgspec import Struct
 
 from agent_neo.hardware.devices import Devices
-from agent_neo.hardware.interfaces import State
+from agent_neo.hardware.interfaces import LedState
 
 _CPU_WINDOW_S_MIN = 1.0  # the kernel counts in 10 ms ticks, so a short window reads 0 or 100
 
@@ -37,7 +37,7 @@ class Sensing(Protocol):
 
     def read(self) -> Conditions: ...
 
-    def show(self, state: State) -> None: ...
+    def show(self, state: LedState) -> None: ...
 
 
 class Senses:
@@ -54,7 +54,7 @@ class Senses:
     def faults(self) -> list[str]:
         return self._devices.faults
 
-    def show(self, state: State) -> None:
+    def show(self, state: LedState) -> None:
         self._devices.led.show(state)
 
     def read(self) -> Conditions:
@@ -63,6 +63,7 @@ class Senses:
         if (now_s := time.monotonic()) - self._cpu_window_start_s >= _CPU_WINDOW_S_MIN:
             self._cpu_busy_pct, self._cpu_window_start_s = psutil.cpu_percent(), now_s
         battery = self._devices.battery.read()
+        supply = self._devices.supply.read()
         memory = psutil.virtual_memory()
         return Conditions(
             battery_pct=battery.pct if battery else None,
@@ -74,6 +75,7 @@ class Senses:
             disk_free_bytes=psutil.disk_usage(str(self._state_dir)).free,
             on_mains=battery is not None and battery.on_mains,
             battery_gauge_lost=self._devices.battery.lost,
+            is_under_voltage=supply is not None and supply.is_under_voltage,
             cores=os.cpu_count() or 1,
             written_bytes=resource.getrusage(resource.RUSAGE_SELF).ru_oublock * 512,
         )

@@ -1,18 +1,16 @@
 """Reads the board into the budget, acts on the result, and shows it: on the LED, and to the fleet."""
 
 import asyncio
-import logging
 import platform
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from agent_neo import __version__
 from agent_neo.feature import Feature, Services
-from agent_neo.hardware.board import Board, load_board
+from agent_neo.hardware.board import Board
 from agent_neo.hardware.machine import Power
 from agent_neo.housekeeping.time_kept import Anchor
 from agent_neo.housekeeping.timekeeping import Timekeeper
@@ -38,28 +36,16 @@ from agent_neo.metabolism.settings import (
 )
 from agent_neo.metabolism.sleeping import Sleeping
 from agent_neo.runtime.durable import write_file
-from agent_neo.runtime.errors import BadInput, NeoError
+from agent_neo.runtime.errors import NeoError
 from agent_neo.runtime.guarded import pack_state
 from agent_neo.runtime.limits import ERROR_CHARS_MAX, FAULTS_REPORTED_MAX, MIB
 from agent_neo.runtime.scheduler import Chore, Priority
-
-log = logging.getLogger(__name__)
 
 BOARD_FILE = "board.toml"
 READING_FRESH_S = 0.1
 BLOB_GRACE_MS = 60_000
 CPU_PERIOD_S = 600.0
 SENSORS_TOLD = 8
-
-
-def board_of(name: str, folder: Path) -> tuple[Board, list[str]]:
-    """The node's board, and what is wrong with its board.toml."""
-    try:
-        return load_board(name, folder / BOARD_FILE), []
-    except BadInput as error:
-        log.error("%s", error)
-        # A node that stayed down over a typing mistake could not even say so.
-        return load_board(name), [str(error)]
 
 
 class Metabolism:

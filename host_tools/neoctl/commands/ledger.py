@@ -185,6 +185,9 @@ def _source(state: Path | None, fleet: Path | None, offline: bool) -> Iterator[L
 
 
 def _gist(row: Row) -> str:
-    fields = (f"{name}={value}" for name, value in row.body.items() if name not in _TABLE_OMITS)
+    shown = (
+        field for field in row.body.items() if field[0] not in _TABLE_OMITS and field != ("suspect", None)
+    )
+    fields = (f"{name}={value}" for name, value in shown)
     branch = f"(branch {row.branch.partition('-')[2][:8]}) " if row.branch else ""
     return ("(void) " if row.void else "") + branch + " ".join(fields)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from agent_neo.hardware.board import Board
-from agent_neo.hardware.interfaces import State
+from agent_neo.hardware.interfaces import LedState
 from agent_neo.hardware.machine import Exit
 from agent_neo.metabolism.conditions import Conditions
 from agent_neo.runtime.errors import NeoError
@@ -52,7 +52,7 @@ class SolarBoard:
         self.pct = 100.0
         self.on_mains = False
         self.faults: list[str] = []
-        self.led: State | None = None
+        self.led: LedState | None = None
         self.commands: list[_Command] = []
         self.rtc_failure: str | None = None
         self._now_s = asyncio.get_running_loop().time
@@ -69,9 +69,10 @@ class SolarBoard:
 
     def read(self) -> Conditions:
         self._settle()
-        return Conditions(round(self.pct), False, 20.0, 0.0, *[_ROOMY_BYTES] * 3, on_mains=self.on_mains)
+        room = _ROOMY_BYTES
+        return Conditions(round(self.pct), False, 20.0, 0.0, room, room, room, on_mains=self.on_mains)
 
-    def show(self, state: State) -> None:
+    def show(self, state: LedState) -> None:
         self.led = state
 
     async def folder_of(self, duty: str) -> Path:
