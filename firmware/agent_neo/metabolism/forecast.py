@@ -10,6 +10,9 @@ DAYS_KEPT = 21
 _RISE, _FALL = 0.5, 0.1  # so that an hour's figure settles on that of the brighter days
 _HIDDEN_GAIN = 1.3  # what a full battery is taken to have been offered, for each Wh that was seen
 _DARK_SHARE = 0.001
+_KNOWN_AFTER_DAYS = 7
+_DARK_DAYS_MIN, _DARK_DAYS_MAX = 2.0, 12.0
+_AMPLE = 2.0  # a dull day that pays for this many days calls for the least reserve
 
 
 class Forecast(Struct):
@@ -23,6 +26,19 @@ class Forecast(Struct):
     is_hour_hidden: bool = False
     day_wh: float = 0.0
     day_hours: int = 0
+
+    @property
+    def is_known(self) -> bool:
+        return len(self.days_wh) >= _KNOWN_AFTER_DAYS
+
+    def usual_day_wh(self) -> float:
+        return sorted(self.days_wh)[len(self.days_wh) // 2] if self.is_known else 0.0
+
+    def dark_days(self, daily_wh: float) -> float:
+        """The spell to provide for: the nearer the dullest recent day came to starving a load, the longer."""
+        dull_wh = min(self.days_wh) if self.is_known else 0.0
+        want = 1 - dull_wh / (_AMPLE * daily_wh) if dull_wh < _AMPLE * daily_wh else 0.0
+        return _DARK_DAYS_MIN + (_DARK_DAYS_MAX - _DARK_DAYS_MIN) * want
 
     def learn(self, from_s: float, until_s: float, harvest_wh: float, *, is_full: bool) -> None:
         """Noise makes some harvests negative. They are kept, since they cancel the ones that it swelled."""

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from agent_neo.metabolism.charge import Charge
 from agent_neo.metabolism.forecast import HOUR_S, Forecast, hours_between
 from agent_neo.metabolism.schedule import DAY_S, Need
 
@@ -15,19 +17,15 @@ RESUME_PCT = 5.0  # what was given up comes back only this many points higher
 
 _SURVIVAL_DAYS = 10  # of halted draw, kept under everything else
 _SURVIVAL_PCT_MAX = 25.0
-_DARK_DAYS_MIN, _DARK_DAYS_MAX = 2.0, 12.0
-_AMPLE = 2.0  # a dull day that pays for this many days of duty calls for the least reserve
-_KNOWN_AFTER_DAYS = 7
-_DUTY_RESERVE_SHARE_MAX = 0.6  # or a small battery would never run its lesser duties
-_TOP_ROOM_PCT = 6.0  # jobs may always have the top of the battery, which the sun would overflow
-_FULL_WITHIN_PCT = 1.0
-_TOP_FADE_PCT_A_DAY = 0.25
-_SWAP_PCT = 35.0  # more than two readings can differ by error
-_SMOOTHING_S = 240.0
+_RESERVE_SHARE_MAX = 0.6  # or a small battery would never run anything but its first duty
+_JOBS_LEAVE_DAYS_MIN, _JOBS_LEAVE_DAYS_MAX = 1, 30  # of duties
+_TOP_ROOM_PCT = 3.0  # jobs may always have the top of the battery, which the sun would overflow
+_ROOM_GAIN = 1.5  # the forecast is short of the brightest days
+_JITTERS_CLEAR = 4  # jobs stop this far from `low_pct`, so that noise does not halt a duty
 _NAP_S_MIN = 120.0
 _REST_S_MIN, _REST_S_MAX = HOUR_S, 8 * HOUR_S
 _REVIEW_S_MIN, _REVIEW_S_MAX = 30.0, 900.0
-_WORK_S_MIN, _BURST_S = 300.0, 900.0
+_WORK_S_MIN, _BURST_S = 300.0, 900.0  # of jobs: worth going on for, and worth a boot
 _LOOK_S_MIN = 1800.0
 
 
@@ -72,9 +70,7 @@ class Memory(Struct):
 
     version: int = MEMORY_VERSION
     forecast: Forecast = field(default_factory=Forecast)
-    seen_s: float | None = None
-    charge_pct: float = 0.0  # the readings, smoothed
-    top_pct: float = 100.0  # what this gauge shows of a full battery
+    charge: Charge | None = None
     low_for_s: float | None = None  # since a low halt that it has not recovered from
     shed_from: int | None = None  # the first priority that it could not afford
     is_working: bool = False
@@ -87,6 +83,15 @@ class Plan(Struct, frozen=True):
     review_s: float  # if it stays awake, ask again by then
     is_low: bool  # the battery is in danger, so the halt waits for nothing
     days_left: float | None  # until the duties empty the battery, if no more sun came
+
+
+class _JobLimits(NamedTuple):
+    """Between which levels the charge that jobs must leave moves in a day."""
+
+    least_wh: float
+    most_wh: float
+    top_wh: float
+    advance_wh: float  # lent to jobs while a duty keeps the board up, since they then pay for no idling
 
 
 class Planner:
@@ -102,29 +107,19 @@ class Planner:
             return  # one NaN would stay in the memory for good
         memory, plant = self.memory, self.plant
         gauge_pct = min(max(gauge_pct, 0.0), 100.0)
-        reckoned_pct = memory.charge_pct - 100 * max(spent_wh, 0.0) / plant.battery_wh
-        surprise_pct = gauge_pct - reckoned_pct
-        passed_s = math.inf if memory.seen_s is None else now_s - memory.seen_s
-        is_swapped = surprise_pct < -_SWAP_PCT or surprise_pct > _SWAP_PCT + 100 * passed_s / HOUR_S
-        if is_swapped or not 0 <= passed_s <= DAY_S + HOUR_S:
+        charge = memory.charge = memory.charge or Charge(math.inf, gauge_pct, gauge_pct)
+        since_s, spent_pct = charge.seen_s, 100 * max(spent_wh, 0.0) / plant.battery_wh
+        harvest_pct = charge.follow(now_s, gauge_pct, spent_pct, 100 - plant.gauge_error_pct)
+        if harvest_pct is None:
             memory.forecast.lose_track()
-            memory.charge_pct = gauge_pct
         else:
-            gain_pct = surprise_pct * -math.expm1(-passed_s / _SMOOTHING_S)
-            memory.charge_pct = max(reckoned_pct + gain_pct, 0.0)
-            is_full = memory.charge_pct >= memory.top_pct - _FULL_WITHIN_PCT
-            memory.forecast.learn(now_s - passed_s, now_s, self._wh(gain_pct), is_full=is_full)
-            memory.top_pct -= _TOP_FADE_PCT_A_DAY * passed_s / DAY_S
+            memory.forecast.learn(since_s, now_s, self._wh(harvest_pct), is_full=charge.is_full)
             if memory.low_for_s is not None:
-                memory.low_for_s += passed_s
-        if memory.seen_s is None:
-            memory.top_pct = gauge_pct
-        memory.top_pct = max(memory.top_pct, memory.charge_pct, 100 - plant.gauge_error_pct)
-        memory.seen_s = now_s
+                memory.low_for_s += now_s - since_s
 
-        if memory.charge_pct <= plant.low_pct or gauge_pct <= plant.halt_pct:
+        if charge.pct <= plant.low_pct or gauge_pct <= plant.halt_pct:
             memory.low_for_s = memory.low_for_s or 0.0
-        elif memory.charge_pct >= plant.low_pct + RESUME_PCT:
+        elif charge.pct >= plant.low_pct + RESUME_PCT:
             memory.low_for_s = None
 
     def plan(self, now_s: float, needs: Sequence[Need], *, has_work: bool) -> Plan:
@@ -132,17 +127,19 @@ class Planner:
         memory, plant = self.memory, self.plant
         needs = sorted((need for need in needs if need.end_s > now_s), key=lambda need: need.start_s)
         due = [need for need in needs if need.start_s <= now_s]
-        if memory.seen_s is None:  # no reading yet, so no ground to halt or to spend
+        if memory.charge is None:  # no reading yet, so no ground to halt or to spend
             return Plan(frozenset(), 0.0, None, now_s + _REVIEW_S_MIN, False, None)
-        stored_wh = self._wh(memory.charge_pct - plant.low_pct)
+        stored_wh = self._wh(memory.charge.pct - plant.low_pct)
         daily_wh, awake_s = self._day(now_s, needs)
         days_left = max(stored_wh, 0.0) / daily_wh if daily_wh else None
         if memory.low_for_s is not None:
             memory.is_working = False
-            wake_s = self._rest_until_s(now_s, needs, memory.low_for_s)
-            return Plan(frozenset(need.name for need in due), 0.0, wake_s, now_s + 60, True, days_left)
+            shed = frozenset(need.name for need in due)
+            rested_s = self._rest_until_s(now_s, needs, memory.low_for_s)
+            return Plan(shed, 0.0, rested_s, now_s + _REVIEW_S_MIN, True, days_left)
 
-        bars_wh = self._bars_wh(now_s, needs)
+        full_wh = self._wh(memory.charge.top_pct - plant.low_pct)
+        bars_wh = self._bars_wh(now_s, needs, full_wh)
         memory.shed_from = min((rank for rank, bar in bars_wh.items() if stored_wh < bar), default=None)
         running = [need for need in due if stored_wh >= bars_wh[need.priority]]
         shed = frozenset(need.name for need in due) - {need.name for need in running}
@@ -150,10 +147,9 @@ class Planner:
         is_needed = next_s - now_s <= plant.break_even_s
 
         extra_w = sum(need.extra_w for need in running)
-        reserve_wh = max([self._job_reserve_wh(daily_wh), *bars_wh.values()])
-        surplus_wh = stored_wh - (
-            reserve_wh if is_needed else self._waking_bar_wh(now_s, reserve_wh, awake_s)
-        )
+        noise_wh = self._wh(_JITTERS_CLEAR * memory.charge.jitter_pct)
+        limits = self._job_limits(daily_wh, awake_s, full_wh, max([0.0, *bars_wh.values()]) + noise_wh)
+        surplus_wh = stored_wh - self._job_bar_wh(now_s, limits, is_up=is_needed)
         work_s = HOUR_S * surplus_wh / (plant.busy_w + extra_w)
         can_work = work_s >= (_WORK_S_MIN if memory.is_working or is_needed else _BURST_S)
         memory.is_working = has_work and can_work
@@ -165,7 +161,7 @@ class Planner:
         wake_s = None
         if not is_needed and not memory.is_working:
             if has_work:
-                next_s = self._next_surplus_s(now_s, next_s, stored_wh, reserve_wh, awake_s)
+                next_s = self._next_surplus_s(now_s, next_s, stored_wh, limits)
             wake_s = next_s - plant.boot_s
         return Plan(shed, max(spare_wh, 0.0), wake_s, review_s, False, days_left)
 
@@ -187,40 +183,41 @@ class Planner:
         drawn_ws = plant.idle_w * awake_s + plant.halted_w * (DAY_S - awake_s) + extra_ws
         return drawn_ws / HOUR_S + boots * plant.boot_wh, awake_s
 
-    def _dark_spell_wh(self, daily_wh: float) -> float:
-        """The closer the dullest recent day came to starving these duties, the longer the spell to expect."""
-        days_wh = self.memory.forecast.days_wh
-        dull_wh = min(days_wh) if len(days_wh) >= _KNOWN_AFTER_DAYS else 0.0
-        want = 1 - dull_wh / (_AMPLE * daily_wh) if dull_wh < _AMPLE * daily_wh else 0.0
-        return daily_wh * (_DARK_DAYS_MIN + (_DARK_DAYS_MAX - _DARK_DAYS_MIN) * want)
-
-    def _bars_wh(self, now_s: float, needs: Sequence[Need]) -> dict[int, float]:
+    def _bars_wh(self, now_s: float, needs: Sequence[Need], full_wh: float) -> dict[int, float]:
         """For each priority, the charge under which it gives way to the more important."""
-        memory = self.memory
-        most_wh = _DUTY_RESERVE_SHARE_MAX * self._wh(memory.top_pct - self.plant.low_pct)
-        bars_wh = {}
+        memory, bars_wh = self.memory, {}
         for priority in {need.priority for need in needs}:
             bars_wh[priority] = 0.0
             if betters := [need for need in needs if need.priority < priority]:
-                # The halted draw has its own reserve, under `low_pct`.
-                daily_wh = max(self._day(now_s, betters)[0] - 24 * self.plant.halted_w, 0.0)
-                was_shed = memory.shed_from is not None and priority >= memory.shed_from
-                bars_wh[priority] = min(self._dark_spell_wh(daily_wh), most_wh) + was_shed * self._wh(
-                    RESUME_PCT
-                )
+                daily_wh = self._day(now_s, betters)[0]
+                reserve_wh = self._above_halted_wh(daily_wh) * memory.forecast.dark_days(daily_wh)
+                bars_wh[priority] = min(reserve_wh, _RESERVE_SHARE_MAX * full_wh)
+                if memory.shed_from is not None and priority >= memory.shed_from:
+                    bars_wh[priority] += self._wh(RESUME_PCT)
         return bars_wh
 
-    def _job_reserve_wh(self, daily_wh: float) -> float:
-        low_pct = self.plant.low_pct
-        most_wh = self._wh(self.memory.top_pct - _TOP_ROOM_PCT - low_pct)
-        return max(min(self._dark_spell_wh(daily_wh), most_wh), self._wh(self.plant.floor_pct - low_pct), 0.0)
+    def _above_halted_wh(self, daily_wh: float) -> float:
+        """The halted draw has its own reserve, under `low_pct`."""
+        return max(daily_wh - 24 * self.plant.halted_w, 0.0)
 
-    def _waking_bar_wh(self, now_s: float, reserve_wh: float, awake_s: float) -> float:
-        """Jobs are cheapest while a duty keeps the board up, so that much waits, unless it would overflow."""
+    def _job_limits(self, daily_wh: float, awake_s: float, full_wh: float, kept_wh: float) -> _JobLimits:
         plant = self.plant
-        top_wh = self._wh(self.memory.top_pct - _TOP_ROOM_PCT - plant.low_pct)
-        overflow_wh = top_wh - self.memory.forecast.room_wh(now_s, plant.busy_w)
-        return max(reserve_wh, min(reserve_wh + plant.busy_w * awake_s / HOUR_S, overflow_wh))
+        duties_wh = min(_JOBS_LEAVE_DAYS_MIN * daily_wh, _RESERVE_SHARE_MAX * full_wh)
+        usual_surplus_wh = max(self.memory.forecast.usual_day_wh() - daily_wh, 0.0)
+        return _JobLimits(
+            least_wh=max(kept_wh, duties_wh, self._wh(plant.floor_pct - plant.low_pct)),
+            most_wh=_JOBS_LEAVE_DAYS_MAX * self._above_halted_wh(daily_wh),
+            top_wh=full_wh - self._wh(_TOP_ROOM_PCT),
+            advance_wh=min(usual_surplus_wh, plant.busy_w * awake_s / HOUR_S),
+        )
+
+    def _job_bar_wh(self, now_s: float, limits: _JobLimits, *, is_up: bool) -> float:
+        """Nothing foretells a dark spell, so jobs get only what the sun is about to put back."""
+        forecast, busy_w = self.memory.forecast, self.plant.busy_w
+        bar_wh = min(limits.top_wh - _ROOM_GAIN * forecast.room_wh(now_s, busy_w), limits.most_wh)
+        # Sun that is used as it comes escapes the loss of charging, and a frozen battery's refusal.
+        direct_wh = min(forecast.bright_wh(now_s, now_s + HOUR_S), busy_w)
+        return max(bar_wh - max(direct_wh, limits.advance_wh * is_up), limits.least_wh)
 
     def _next_affordable_s(
         self, now_s: float, needs: Sequence[Need], stored_wh: float, bars_wh: dict[int, float]
@@ -239,19 +236,17 @@ class Planner:
                 look_s += _REST_S_MIN
         return next_s
 
-    def _next_surplus_s(
-        self, now_s: float, until_s: float, stored_wh: float, reserve_wh: float, awake_s: float
-    ) -> float:
+    def _next_surplus_s(self, now_s: float, until_s: float, stored_wh: float, limits: _JobLimits) -> float:
         """When a bright day would have made enough for a burst of jobs."""
         forecast = self.memory.forecast
         burst_wh = self.plant.busy_w * _BURST_S / HOUR_S
         soonest_s = now_s + max(_LOOK_S_MIN, self.plant.break_even_s)
-        if len(forecast.days_wh) < _KNOWN_AFTER_DAYS:  # it has yet to find out when the sun shines
+        if not forecast.is_known:  # it has yet to find out when the sun shines
             until_s = min(until_s, soonest_s + HOUR_S)
         for hour, start_s, end_s in hours_between(now_s, until_s):
             stored_wh += forecast.bright_w[hour] * (end_s - start_s) / HOUR_S
-            is_worth_a_look = end_s >= soonest_s and stored_wh >= reserve_wh + burst_wh
-            if is_worth_a_look and stored_wh >= self._waking_bar_wh(end_s, reserve_wh, awake_s) + burst_wh:
+            is_worth_a_look = end_s >= soonest_s and stored_wh >= limits.least_wh + burst_wh
+            if is_worth_a_look and stored_wh >= self._job_bar_wh(end_s, limits, is_up=False) + burst_wh:
                 return end_s
         return until_s
 
