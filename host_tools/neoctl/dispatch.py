@@ -7,13 +7,16 @@ from contextlib import contextmanager, suppress
 from filelock import FileLock, Timeout
 
 from agent_neo.carrying.cargo import Cargo
+from agent_neo.feature import Feature
 from agent_neo.identity.signed import Signed
 from agent_neo.jobs.book import Job, JobBook
 from agent_neo.jobs.coordinator import Coordination, Coordinator, Stall, explain
+from agent_neo.jobs.duty_work import skill_sizes
 from agent_neo.jobs.records import HandedOver, Recalled, Submitted
 from agent_neo.jobs.reputation import EqualReputation
 from agent_neo.jobs.request import InputList, Request, job_id
 from agent_neo.jobs.signals import HandOver, HandOverAnswer, Refusal
+from agent_neo.metabolism.duties.roster import Roster
 from agent_neo.runtime.codec import decode
 from agent_neo.runtime.errors import NeoError, Unavailable
 from neoctl.options import by_prefix
@@ -39,7 +42,8 @@ class Dispatch:
         self.book = JobBook()
         self.coordination = Coordination(session, self.book, EqualReputation())
         self.refusals: dict[str, Refusal] = {}  # the latest from each node, for the job last run
-        session.plug_in(self.coordination.feature())
+        self._roster = Roster()
+        session.plug_in(self.coordination.feature(), Feature(folds=[self._roster]))
 
     def find(self, prefix: str) -> Job:
         return by_prefix(self.book.jobs, prefix, "job")
@@ -148,9 +152,13 @@ class Dispatch:
         self.session.blobs.evict(kept, 0, self.session.clock.wall_ms() - BLOB_GRACE_MS)
 
     def pinned(self) -> list[str]:
-        """Every job's list of inputs, which names its results, and all that an unfinished job runs on."""
-        pinned = [job.request.inputs for job in self.book.jobs.values()]
-        for job in self.book.jobs.values():
+        """Every job's list of inputs, which names its results, and all that duties and jobs still need."""
+        jobs, mesh = [job for job in self.book.jobs.values() if not job.request.duty], self.session.mesh
+        pinned = [
+            *(job.request.inputs for job in jobs),
+            *skill_sizes(self._roster, mesh.membership, mesh.member),
+        ]
+        for job in jobs:
             if not job.is_over:
                 pinned += job.request.skill_blobs
                 with suppress(Unavailable):

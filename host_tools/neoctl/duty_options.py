@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from typing import Annotated
+
+import typer
 
 from agent_neo.ledger.membership import NAME_PATTERN
 from agent_neo.metabolism.duties.duty import Timing
@@ -10,6 +13,10 @@ from agent_neo.runtime.errors import BadInput
 from agent_neo.runtime.limits import DUTY_COMMAND_BYTES_MAX, DUTY_WINDOWS_MAX
 
 CRON_LENGTH = "5m"
+NodesOption = Annotated[
+    list[str] | None,
+    typer.Option("--on", "--node", metavar="NODE", help="May be repeated. Default: all your nodes."),
+]
 
 
 def checked_name(name: str) -> str:

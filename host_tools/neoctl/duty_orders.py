@@ -8,7 +8,7 @@ from itertools import islice
 
 from agent_neo.carrying.cargo import whole_size
 from agent_neo.carrying.visits import BlobsLeft, BlobsTaken
-from agent_neo.jobs.duty_work import skill_blobs
+from agent_neo.jobs.duty_work import skill_sizes
 from agent_neo.ledger.membership import Member
 from agent_neo.metabolism.duties.duty import Duty
 from agent_neo.metabolism.duties.roster import Order, Roster
@@ -35,8 +35,15 @@ class Orders:
         parts = [part.strip() for text in names or () for part in text.split(",")]
         return list(dict.fromkeys(map(self.fleet.own_node, parts))) or self.fleet.own_nodes()
 
+    def recorders(self, names: Sequence[str] | None) -> list[Member]:
+        """Unless some are named, revoked nodes too: what they recorded until then stands."""
+        members, owner = self.fleet.ledger.membership.members.values(), self.fleet.me.owner
+        return self.nodes(names) if names else [m for m in members if (m.role, m.owner) == ("node", owner)]
+
     def standing(self, nodes: Sequence[Member]) -> list[tuple[Member, Order]]:
-        found = [(node, order) for node in nodes for order in self.roster.of(node).values()]
+        found = [
+            (node, order) for node in nodes if not node.revoked for order in self.roster.of(node).values()
+        ]
         return sorted(found, key=lambda pair: pair[1].body.duty.name)
 
     def require_known(self, name: str) -> str:
@@ -68,7 +75,7 @@ class Orders:
 
     async def leave_skills(self, session: Session) -> None:
         """With every node in reach, since this host may be gone when the others wake."""
-        cids = skill_blobs(self.roster, session.mesh.membership, self.fleet.me)
+        cids = skill_sizes(self.roster, session.mesh.membership, self.fleet.me)
         sizes = {cid: size for cid in cids if (size := whole_size(session.blobs, cid)) is not None}
         has_left = False
         for node in filter(session.mesh.carries_bulk, session.mesh.own_nodes_in_reach()):

@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_neo.blobs.store import BlobStore
-from agent_neo.jobs.request import InputList, Pack
+from agent_neo.jobs.request import InputList, Pack, in_packs
 from agent_neo.runtime.codec import encode
 from agent_neo.runtime.errors import BadInput
-from agent_neo.runtime.limits import BLOCK_BYTES, INPUT_BYTES_MAX, JOB_INPUTS_MAX, LEASE_INPUTS_MAX, MIB
+from agent_neo.runtime.limits import INPUT_BYTES_MAX, JOB_INPUTS_MAX, MIB
 
 MODEL_SUFFIXES = (".npy", ".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff")
-_MSGPACK_HEADER_BYTES = 5
 
 
 @dataclass
@@ -78,25 +77,19 @@ def find_inputs(given: Sequence[str], *, for_model: bool, own_files: Sequence[Pa
 def pack_inputs(blobs: BlobStore, found: Found) -> InputList:
     """Copies the inputs into the store, so that the job no longer depends on the files."""
     inputs = InputList(1, [], [], list(found.unusable))
-    pack: list[bytes] = []
-    pack_bytes = _MSGPACK_HEADER_BYTES
-    for path in found.files:
-        try:
-            with open(path, "rb", buffering=0) as file:
-                data = file.readall()
-        except OSError as error:
-            inputs.unusable.append((shown(path), _unreadable(error)))
-            continue
-        if pack and (
-            len(pack) == LEASE_INPUTS_MAX or pack_bytes + len(data) + _MSGPACK_HEADER_BYTES > BLOCK_BYTES
-        ):
-            inputs.packs.append(Pack(blobs.put(encode(pack)), len(pack)))
-            pack, pack_bytes = [], _MSGPACK_HEADER_BYTES
-        pack.append(data)
-        pack_bytes += len(data) + _MSGPACK_HEADER_BYTES
-        inputs.names.append(shown(path))
-    if pack:
-        inputs.packs.append(Pack(blobs.put(encode(pack)), len(pack)))
+
+    def contents() -> Iterator[bytes]:
+        for path in found.files:
+            try:
+                with open(path, "rb", buffering=0) as file:
+                    data = file.readall()
+            except OSError as error:
+                inputs.unusable.append((shown(path), _unreadable(error)))
+            else:
+                inputs.names.append(shown(path))
+                yield data
+
+    inputs.packs.extend(Pack(blobs.put(encode(pack)), len(pack)) for pack in in_packs(contents(), len))
     return inputs
 
 

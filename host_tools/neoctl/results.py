@@ -91,7 +91,7 @@ class ResultSheet:
         elif self._form == "csv":
             print_csv(map(_csv_row, results))
         else:
-            self._rows += ((result.input, result.node, _table_cell(result)) for result in results)
+            self._rows += ((result.input, result.node, table_cell(result)) for result in results)
         if self._bar:
             self._bar.advance(self._bar.task_ids[0], len(results))
 
@@ -114,7 +114,7 @@ def _csv_row(result: Result) -> tuple[object, ...]:
     return result.input, str(result.ok).lower(), result.node, output, result.label, result.error
 
 
-def _table_cell(result: Result) -> str:
+def table_cell(result: Result) -> str:
     if result.error:
         return f"failed: {result.error.removeprefix(f'{result.input}: ')}"
     if not isinstance(result.output, list):

@@ -29,6 +29,7 @@ class Order:
     labels: Path | None = None
     pixel_range: str | None = None
     force: bool = False
+    expires_ms: int | None = None
 
 
 def prepare(fleet: Fleet, order: Order) -> tuple[Request, InputList]:
@@ -65,6 +66,7 @@ def prepare(fleet: Fleet, order: Order) -> tuple[Request, InputList]:
         input_bytes=found.total_bytes,
         only_on=order.only_on,
         force=order.force,
+        expires_ms=order.expires_ms,
     )
     return request, inputs
 

@@ -12,12 +12,14 @@ from agent_neo.identity.signed import Signed
 from agent_neo.jobs.receipt import Receipt
 from agent_neo.jobs.records import Accepted, Adopted, Closed, HandedOver, Recalled, Submitted
 from agent_neo.jobs.request import Request, job_id, open_request
+from agent_neo.jobs.signals import Ending
 from agent_neo.jobs.skill import Outcome
 from agent_neo.ledger.folding import Entry
 from agent_neo.ledger.ledger import Ledger
 from agent_neo.ledger.membership import Member
 from agent_neo.ledger.record import Ref
 from agent_neo.runtime.codec import decode, encode
+from agent_neo.runtime.limits import JOBS_ENDED_MAX, JOBS_ENDED_WHOLE_MAX
 
 
 class Progress(IntEnum):
@@ -74,6 +76,12 @@ class Job:
     def submitted_ms(self) -> int:
         return min((ref.log.author != self.signed.author, ms) for ref, ms in self.origins.items())[1]
 
+    @property
+    def ending(self) -> Ending | None:
+        good = re.escape(bytes([Progress.SUCCEEDED, Progress.SUCCEEDED_AT_HOST]))
+        runs = re.finditer(b"[%b]+" % good, self.progress)
+        return Ending([run.span() for run in runs], self.closed_because) if self.is_over else None
+
     def origin(self, author: str) -> list[Ref]:
         """What `author`'s records about this job depend on: its own first, which its keepers hold too."""
         return [min(self.origins, key=lambda ref: (ref.log.author != author, ref))]
@@ -83,6 +91,7 @@ class Job:
 
 
 _JobEntry = Entry[Submitted | Adopted | HandedOver | Accepted | Closed | Recalled]
+_Early = list[tuple[Ref, Member, int, str, bytes]]
 
 
 class JobBook:
@@ -95,8 +104,15 @@ class JobBook:
 
     def reset(self) -> None:
         self.jobs: dict[str, Job] = {}
+        self._ended: dict[str, Ending] = {}  # on a node, those that have left `jobs`
         # A record whose origin a revocation made void may come before another origin of its job.
         self._early: dict[str, list[_JobEntry]] = {}
+
+    def knows(self, name: str) -> bool:
+        return name in self.jobs or name in self._ended
+
+    def ending_of(self, name: str) -> Ending | None:
+        return self.jobs[name].ending if name in self.jobs else self._ended.get(name)
 
     def save(self) -> bytes:
         early = [
@@ -104,10 +120,10 @@ class JobBook:
             for es in self._early.values()
             for e in es
         ]
-        return encode((self.jobs, early))
+        return encode((self.jobs, self._ended, early))
 
     def load(self, saved: bytes) -> None:
-        self.jobs, early = decode(saved, tuple[dict[str, Job], list[tuple[Ref, Member, int, str, bytes]]])
+        self.jobs, self._ended, early = decode(saved, tuple[dict[str, Job], dict[str, Ending], _Early])
         kinds: dict[str, Any] = {kind.kind: kind for kind in self.kinds}
         for ref, author, time_ms, kind, body in early:
             self.apply(Entry(ref, author, time_ms, decode(body, kinds[kind])))
@@ -115,6 +131,8 @@ class JobBook:
     def apply(self, entry: _JobEntry) -> None:
         match body := entry.body:
             case Submitted() | Adopted():
+                if self.journal_of and job_id(body.request) not in self.jobs:
+                    self._forget_ended()
                 job = self._job_of(body.request, entry.author.owner)
                 job.origins[entry.ref] = entry.time_ms
                 if isinstance(body, Adopted):
@@ -123,6 +141,8 @@ class JobBook:
                         job.progress[start:end] = job.progress[start:end].replace(b"\0", b"\1")
                 for early in self._early.pop(job.id, ()):
                     self.apply(early)
+            case HandedOver() | Closed() | Recalled() if body.job in self._ended:
+                pass
             case HandedOver() | Closed() | Recalled() if body.job not in self.jobs:
                 self._early.setdefault(body.job, []).append(entry)
             case HandedOver():
@@ -134,6 +154,8 @@ class JobBook:
                 closings[author] = min(body.reason, closings.get(author, body.reason))
             case Accepted():
                 receipt = decode(body.receipt.payload, Receipt)  # its coordinator checked the signature
+                if receipt.job in self._ended:
+                    return
                 if receipt.job not in self.jobs:
                     slim = replace(entry, body=structs.replace(body, outcomes=b""))
                     self._early.setdefault(receipt.job, []).append(slim)
@@ -143,6 +165,16 @@ class JobBook:
                 for _, index, progress in _accepted(body, receipt, at_host):
                     if progress > job.progress[index]:
                         job.progress[index] = progress
+
+    def _forget_ended(self) -> None:
+        """A winter of duties makes thousands of jobs. Which are kept whole is a cache, and may vary."""
+        for job in [job for job in self.jobs.values() if job.is_over][:-JOBS_ENDED_WHOLE_MAX]:
+            ending = job.ending
+            assert ending
+            self._ended[job.id] = ending
+            del self.jobs[job.id]
+        for name in list(self._ended)[:-JOBS_ENDED_MAX]:
+            del self._ended[name]
 
     def _job_of(self, signed: Signed, owner: str) -> Job:
         name = job_id(signed)

@@ -101,6 +101,9 @@ class Coordination:
         if job.id in self._running:
             self._running[job.id].wake.set()
 
+    def is_stalled(self, name: str) -> bool:
+        return name in self._running and self._running[name].stall is not None
+
     def _may_be_asked(self, node: str) -> bool:
         """A quarantined node is asked only if it knows so itself, and will decline with the reason."""
         if any(branch.author == node for branch in self.services.ledger.standing.forks.open):
@@ -147,7 +150,7 @@ class Coordinator:
             self.wake.clear()
             while self._unrecorded and self._unrecorded[0].done():
                 self._unrecorded.popleft().result()  # a result that cannot be stored ends the run
-            job = self._coordination.book.jobs[self._job.id]
+            job = self._job = self._coordination.book.jobs.get(self._job.id, self._job)
             self._step(job)
             watch(self)
             if job.is_over and not self._unrecorded:

@@ -18,9 +18,10 @@ def work_of(then: Then) -> Work:
     return decode(then.work, Work)
 
 
-def skill_blobs(roster: Roster, membership: Membership, me: Member) -> list[str]:
-    """Of all the owner's duties. Any of its nodes may run one, or pass it to a node that was asleep."""
+def skill_sizes(roster: Roster, membership: Membership, me: Member) -> dict[str, int]:
+    """The blobs of all the owner's duties. Any of its nodes may run one, or pass it to one that slept."""
     members = [membership.members[me.owner], *(node for node in membership.nodes() if node.owner == me.owner)]
     thens = {order.body.duty.then for member in members for order in roster.of(member).values()}
     skills = [work_of(then).skill for then in thens if then]
-    return sorted({cid for skill in skills for cid in (skill.code, skill.labels) if cid})
+    labels = {skill.labels: 0 for skill in skills if skill.labels}
+    return dict(sorted((labels | {skill.code: skill.code_bytes for skill in skills}).items()))

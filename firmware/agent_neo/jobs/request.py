@@ -1,13 +1,18 @@
 """What a job asks for. Its inputs travel in packs: blobs of many small inputs, or of one large one."""
 
 import hashlib
-from typing import Annotated, Literal
+from collections.abc import Callable, Iterable, Iterator
+from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
 from agent_neo.identity.signed import Signed
 from agent_neo.jobs.skill import Limits, Skill
-from agent_neo.runtime.limits import JOB_INPUTS_MAX, LEASE_INPUTS_MAX
+from agent_neo.runtime.limits import BLOCK_BYTES, JOB_INPUTS_MAX, LEASE_INPUTS_MAX
+
+T = TypeVar("T")
+
+_MSGPACK_HEADER_BYTES = 5
 
 Count = Annotated[int, Meta(ge=0, le=JOB_INPUTS_MAX)]
 
@@ -21,6 +26,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     input_bytes: Annotated[int, Meta(ge=0)]
     only_on: str | None = None
     force: bool = False  # the owner overrides the brain
+    duty: str = ""  # the one whose files these are
+    expires_ms: int | None = None  # by its coordinator's clock
 
     @property
     def traffic_bytes(self) -> int:
@@ -46,6 +53,27 @@ class PackList(Struct, frozen=True):
 class InputList(PackList, frozen=True):
     names: list[str]  # of the packed inputs, in order
     unusable: list[tuple[str, str]]  # the files that could not be packed, and why
+
+
+def grouped(
+    items: Iterable[T], size_of: Callable[[T], int], count_max: int, bytes_max: int
+) -> Iterator[list[T]]:
+    """In order. An item that is too large for any group has one to itself."""
+    group: list[T] = []
+    group_bytes = 0
+    for item in items:
+        if group and (len(group) == count_max or group_bytes + size_of(item) > bytes_max):
+            yield group
+            group, group_bytes = [], 0
+        group.append(item)
+        group_bytes += size_of(item)
+    if group:
+        yield group
+
+
+def in_packs(inputs: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    room_bytes = BLOCK_BYTES - _MSGPACK_HEADER_BYTES
+    return grouped(inputs, lambda one: size_of(one) + _MSGPACK_HEADER_BYTES, LEASE_INPUTS_MAX, room_bytes)
 
 
 def job_id(request: Signed) -> str:

@@ -85,6 +85,29 @@ class HandOver(Message, frozen=True):
     done: list[tuple[Count, Count]]
 
 
+class Ending(Struct, frozen=True, array_like=True):
+    """All that need be known of a job that is over."""
+
+    succeeded: list[tuple[Count, Count]]  # ranges of inputs
+    closed_because: str | None
+
+
+class JobAsked(Message, frozen=True):
+    """From the node that handed it over, which keeps its files until it knows."""
+
+    kind = "job.asked"
+
+    job: str
+
+
+class JobTold(Message, frozen=True):
+    kind = "job.told"
+
+    job: str
+    is_known: bool
+    ending: Ending | None
+
+
 class HandOverAnswer(Message, frozen=True):
     kind = "job.hand_over_answer"
 

@@ -15,22 +15,23 @@ from agent_neo.metabolism.duties.records import DutyRemoved, DutySet
 from agent_neo.runtime.codec import encode
 from agent_neo.runtime.errors import BadInput
 from agent_neo.runtime.limits import BACKLOG_FILES_MAX, MIB
-from neoctl import duty_options
-from neoctl.duty_options import length_of
+from neoctl import duty_options, duty_views
+from neoctl.duty_options import NodesOption, length_of
 from neoctl.duty_orders import Orders
 from neoctl.fleet import open_fleet
 from neoctl.inputs import MODEL_SUFFIXES
-from neoctl.options import FleetOption, JsonOption
+from neoctl.options import FleetOption, JsonOption, default_to_list
 from neoctl.passphrase import existing_passphrase
 from neoctl.printing import print_json, print_table, say
 from neoctl.session import Session, catch_up, in_session
 from neoctl.skills import store_skill
 
 app = typer.Typer(help="Run your own commands on a schedule, and see what was covered.")
-NodesOption = Annotated[
-    list[str] | None,
-    typer.Option("--on", "--node", metavar="NODE", help="May be repeated. Default: all your nodes."),
-]
+app.command("list")(duty_views.list_duties)
+app.command()(duty_views.report)
+app.command()(duty_views.results)
+default_to_list(app, duty_views.list_duties)
+
 _LIMITS = Limits()
 _FOR_THEN = (
     *("files", "here", "delete", "batch", "expire", "backlog_files", "backlog_mb"),

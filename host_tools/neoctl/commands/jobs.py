@@ -20,13 +20,14 @@ JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job's id, or 
 
 @app.command("list")
 def list_jobs(as_json: JsonOption = False, offline: OfflineOption = False, fleet: FleetOption = None) -> None:
-    """Show every job, and hand those that wait to a node in reach."""
+    """Show the jobs, and hand those that wait to a node in reach. For duties, see `neoctl duty results`."""
 
     async def work(session: Session) -> list[dict[str, Any]]:
         dispatch = Dispatch(session)
         waiting = await dispatch.tend()
         dispatch.tidy()
-        jobs = sorted(dispatch.book.jobs.values(), key=lambda job: job.submitted_ms)
+        listed = (job for job in dispatch.book.jobs.values() if not (job.request.duty and job.is_over))
+        jobs = sorted(listed, key=lambda job: job.submitted_ms)
         return [_describe(dispatch, job, waiting.get(job.id)) for job in jobs]
 
     with open_fleet(fleet, offline=offline) as opened:

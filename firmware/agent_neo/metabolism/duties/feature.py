@@ -5,12 +5,14 @@ from typing import NamedTuple, Protocol
 
 from agent_neo.feature import Feature, Services
 from agent_neo.hardware.machine import Launcher
+from agent_neo.ledger.membership import Member
+from agent_neo.ledger.settings import Settings
 from agent_neo.metabolism.duties.records import Terms
 from agent_neo.metabolism.duties.roster import DutyStates, Order, Roster
 from agent_neo.metabolism.duties.runner import Runner
 from agent_neo.metabolism.report import DutyReport
 from agent_neo.metabolism.schedule import Need
-from agent_neo.metabolism.settings import LOCATION, TIMEZONE
+from agent_neo.metabolism.settings import site_of
 
 
 class Load(NamedTuple):
@@ -32,6 +34,11 @@ class Backlog(Protocol):
     def load_of(self, name: str) -> Load: ...
 
     def reconsider(self) -> None: ...
+
+
+def terms_of(order: Order, settings: Settings, node: Member) -> Terms:
+    site = site_of(settings, node)
+    return Terms(order.body.duty.timing, str(site.zone), site.place, order.time_ms)
 
 
 class Duties:
@@ -77,7 +84,7 @@ class Duties:
 
     @property
     def has_backlog(self) -> bool:
-        """Files are waiting for their job, or a job that this node holds is unfinished."""
+        """Files are waiting for their job."""
         return bool(self.backlog and self.backlog.has_work)
 
     def reconsider(self) -> None:
@@ -114,10 +121,9 @@ class Duties:
         services, node = self._services, self._services.mesh.member
         if (revisions := (self.roster.revision, services.settings.revision)) == self._revisions:
             return
-        zone, place = services.settings.lookup(TIMEZONE, node)[0], services.mesh.setting(LOCATION)
         self._revisions, self._orders = revisions, {}
         for name, order in self.roster.of(node).items():
-            self._orders[name] = order, Terms(order.body.duty.timing, zone, place, order.time_ms)
+            self._orders[name] = order, terms_of(order, services.settings, node)
         kept = {name for name, (state, _, _) in self.states.latest.items() if state.terms}
         for name in sorted({*self._orders, *kept} - self.runners.keys()):
             self.runners[name] = Runner(services, self, name)

@@ -3,6 +3,7 @@
 Everything here waits for the card, and belongs in a thread.
 """
 
+import errno
 import os
 import shutil
 import stat
@@ -52,10 +53,9 @@ class Folder:
                 data = os.pread(descriptor, file.size_bytes if count is None else count, offset)
                 if _listed(file.path, os.fstat(descriptor)) == file:
                     return data
-        except PermissionError:
-            raise
         except OSError as error:
-            raise Changed from error
+            if error.errno not in (errno.ENOENT, errno.ELOOP, errno.ENOTDIR):
+                raise
         raise Changed
 
     def clear(self, files: Iterable[File], into: tuple[bytes, ...] | None) -> int:

@@ -118,6 +118,7 @@ class DutyFiled(Body, frozen=True):
 
     name: Name
     batch: str  # and the nonce of that job
+    serial: Seq  # orders a node's batches, whatever its clock does
     clips: tuple[Clip, ...]
 
     def describe(self) -> dict[str, Any]:
@@ -126,6 +127,8 @@ class DutyFiled(Body, frozen=True):
 
 
 class DutyHanded(Body, frozen=True):
+    """A batch has become a job, which this node or another holds."""
+
     kind = "duty.handed"
     stream = "journal"
     authors = ("node",)
@@ -135,7 +138,8 @@ class DutyHanded(Body, frozen=True):
     node: str
 
 
-Fate = Literal["ran", "shed", "refiled"]
+#: `left`: its files stay where they are, and are filed again if the duty still wants them.
+Fate = Literal["ran", "shed", "left"]
 
 
 class DutySettled(Body, frozen=True):

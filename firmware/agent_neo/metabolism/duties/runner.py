@@ -55,6 +55,9 @@ class Runner:
 
     @property
     def stall(self) -> str:
+        terms = self.account.state.terms
+        if terms and terms.place is None and terms.timing.schedule().needs_place:
+            return "its window follows the sun, and the node has no `location`"
         return self._trouble or self.account.state.stall
 
     @property
@@ -93,7 +96,7 @@ class Runner:
         return self._services.clock.now_s()
 
     def time_s(self) -> float:
-        return self._services.ledger.stamp().time_ms / 1000
+        return self._services.time_s()
 
     def why_not(self, duty: Duty) -> str | None:
         if duty != self.duty:
