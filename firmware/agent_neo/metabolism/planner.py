@@ -185,13 +185,14 @@ class Planner:
 
     def _bars_wh(self, now_s: float, needs: Sequence[Need], full_wh: float) -> dict[int, float]:
         """For each priority, the charge under which it gives way to the more important."""
-        memory, bars_wh = self.memory, {}
+        memory, bars_wh, most_wh = self.memory, {}, _RESERVE_SHARE_MAX * full_wh
         for priority in {need.priority for need in needs}:
             bars_wh[priority] = 0.0
             if betters := [need for need in needs if need.priority < priority]:
                 daily_wh = self._day(now_s, betters)[0]
                 reserve_wh = self._above_halted_wh(daily_wh) * memory.forecast.dark_days(daily_wh)
-                bars_wh[priority] = min(reserve_wh, _RESERVE_SHARE_MAX * full_wh)
+                # Squeezed into the battery, not cut off, so that the priorities stay apart.
+                bars_wh[priority] = most_wh * -math.expm1(-reserve_wh / most_wh)
                 if memory.shed_from is not None and priority >= memory.shed_from:
                     bars_wh[priority] += self._wh(RESUME_PCT)
         return bars_wh
