@@ -94,6 +94,14 @@ def test_p3_dim_morning_shows_a_handful_of_boots():
     assert not plan.is_low and not plan.shed and plan.wake_s is None
 
 
+def test_battery_that_keeps_sinking_is_looked_at_once_a_day():
+    planner = planner_at(25)
+    planner.observe(DAY_S, 24, 0.5)
+    assert planner.plan(DAY_S, ALL_DAY, has_work=False).wake_s == DAY_S + 8 * HOUR
+    planner.observe(2 * DAY_S, 18, 0.5)
+    assert planner.plan(2 * DAY_S, ALL_DAY, has_work=False).wake_s == 2 * DAY_S + SLEEP_S_MAX
+
+
 def test_gauge_that_shows_15_at_empty_is_low_long_before():
     assert planner_at(20).plan(0, ALL_DAY, has_work=False).is_low
     assert not planner_at(20, replace(ZERO, gauge_error_pct=0)).plan(0, ALL_DAY, has_work=False).is_low

@@ -34,6 +34,7 @@ def test_policies_rank_as_they_should_and_the_trace_adds_up(weather, tmp_path):
     assert sum(float(row["work_wh"]) for row in rows) == pytest.approx(found["work_wh"], abs=0.01)
 
 
+@pytest.mark.slow
 def test_each_extra_draw_costs_coverage(weather):
     extras = [(), ("--microphone-w", 0.3), ("--inference", 0.2), ("--modem-w", 5)]
     plain, *others = (plan(*weather, *SIZE, *WINDOWS, *extra)["coverage"] for extra in extras)
@@ -50,7 +51,8 @@ def test_year_is_drawn_with_its_missed_windows(weather, tmp_path):
 
 def test_suggestion_needs_no_sizes_and_reaches_its_coverage(weather):
     found = plan(*weather, *WINDOWS, "--suggest", 0.99)
-    assert found["coverage"] == found["sizes"][0]["coverage"] >= 0.99
+    assert {key: found[key] for key in ("panel_w", "battery_wh", "coverage")} in found["sizes"]
+    assert found["coverage"] >= 0.99
 
 
 @pytest.mark.parametrize(

@@ -94,6 +94,14 @@ def test_no_policy_covers_more_than_the_optimum(seed):
         assert (found.coverage, found.work_wh) <= (best.coverage, best.work_wh)
 
 
+def test_optimum_is_a_bound_even_where_every_policy_runs_flat():
+    station = resized(replace(DARK_SPELL, weather=days(*[0] * 40)), 0, 10)
+    planned, paired, always, best = (run(station).outcome() for run in POLICIES.values())
+    assert best.dark_hours == pytest.approx(40 * 24 - 10 / 0.02)
+    assert best.coverage > max(planned.coverage, paired.coverage, always.coverage) > 0
+
+
+@pytest.mark.slow
 def test_suggested_sizes_are_enough_and_neither_part_can_shrink():
     def coverage(panel_w, battery_wh):
         return run_planner(resized(station, panel_w, battery_wh)).outcome().coverage

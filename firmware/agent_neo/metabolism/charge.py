@@ -11,7 +11,7 @@ _SMOOTHING_S, _SMOOTHING_S_A_POINT = 60.0, 1200.0  # the noisier the gauge, the 
 _JITTER_RATE = 0.02
 _SWAP_PCT = 35.0  # more than two readings can differ by error
 _FULL_WITHIN_PCT = 1.0
-_TOP_FADE_PCT_A_DAY = 0.25
+_TOP_FADE_PCT_A_DAY = 0.02  # any faster, and jobs would follow it down, and never let the battery fill
 
 
 class Charge(Struct):

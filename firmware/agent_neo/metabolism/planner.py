@@ -135,7 +135,7 @@ class Planner:
         if memory.low_for_s is not None:
             memory.is_working = False
             shed = frozenset(need.name for need in due)
-            rested_s = self._rest_until_s(now_s, needs, memory.low_for_s)
+            rested_s = self._rest_until_s(now_s, needs, memory.low_for_s, memory.charge.pct)
             return Plan(shed, 0.0, rested_s, now_s + _REVIEW_S_MIN, True, days_left)
 
         full_wh = self._wh(memory.charge.top_pct - plant.low_pct)
@@ -251,8 +251,10 @@ class Planner:
                 return end_s
         return until_s
 
-    def _rest_until_s(self, now_s: float, needs: Sequence[Need], low_for_s: float) -> float:
+    def _rest_until_s(self, now_s: float, needs: Sequence[Need], low_for_s: float, pct: float) -> float:
         """Each rest is as long as all before it, so a dim morning costs a handful of boots."""
+        if low_for_s >= DAY_S and pct < (self.plant.gauge_error_pct + self.plant.low_pct) / 2:
+            return now_s + SLEEP_S_MAX  # half of the last reserve is gone, and boots would take the rest
         rested_s = now_s + min(max(low_for_s, _REST_S_MIN), _REST_S_MAX)
         starts_s = (
             max(need.start_s - self.plant.boot_s, rested_s) for need in needs if need.end_s > rested_s

@@ -19,11 +19,11 @@ from agent_neo.runtime.errors import BadInput
 from neoctl.options import FleetOption, JsonOption
 from neoctl.planning import chart
 from neoctl.planning.policies import Thresholds, run_always_on, run_planner, run_thresholds
-from neoctl.planning.sizing import resized, smallest_sizes
+from neoctl.planning.sizing import balanced, resized, smallest_sizes
 from neoctl.planning.station import Gauge, GaugeFault, Station
 from neoctl.planning.weather import Weather, read_weather
 from neoctl.planning.year import Outcome, Year
-from neoctl.printing import print_json, print_table
+from neoctl.printing import print_json, print_table, say
 
 T = TypeVar("T")
 
@@ -124,7 +124,8 @@ def plan(
     thresholds, sizes = Thresholds(duties_above, jobs_above), []
     if suggest is not None:
         sizes = smallest_sizes(station, suggest, lambda one: _run(policy, one, thresholds).outcome())
-        station = resized(station, sizes[0].panel_w, sizes[0].battery_wh)
+        size = balanced(sizes)
+        station = resized(station, size.panel_w, size.battery_wh)
 
     year = _run(policy, station, thresholds)
     found = year.outcome()
@@ -134,7 +135,8 @@ def plan(
     if picture:
         chart.save_picture(year, f"{title}: {_percent(found.coverage)} coverage (simulated)", picture)
     if as_json:
-        print_json(msgspec.structs.asdict(found) | ({"sizes": sizes} if sizes else {}))
+        hardware = {"panel_w": station.panel_w, "battery_wh": station.plant.battery_wh}
+        print_json(msgspec.structs.asdict(found) | hardware | ({"sizes": sizes} if sizes else {}))
         return
     if sizes:
         rows = [(f"{one.panel_w:g} W", f"{one.battery_wh:g} Wh", _percent(one.coverage)) for one in sizes]
@@ -142,6 +144,8 @@ def plan(
         print()
     print(f"{title}\n\n{chart.as_text(year)}\n")
     print_table(("MEASURE", "SIMULATED"), _rows(found))
+    if (left := year.charge_wh / station.plant.battery_wh) < 0.5:
+        say(f"The battery began full and ends at {left:.0%}, so a second year would start worse.")
 
 
 def _parsed(setting: Setting[T], text: str) -> T:

@@ -12,7 +12,7 @@ from neoctl.planning.station import Station
 from neoctl.planning.year import Year
 
 # A Wh can be turned into little more than one of work, so these weights order the aims strictly.
-_DUTY_WORTH, _POWER_WORTH = 30.0, 1000.0
+_DUTY_WORTH, _WAIVER_COST = 60.0, 2.0
 
 
 class _Span(NamedTuple):
@@ -29,7 +29,7 @@ class _Columns(NamedTuple):
     awake: int  # the share of the span
     work_wh: int
     boots: int
-    unmet_wh: int  # of the halted draw, where no policy could keep the battery from running flat
+    waived_wh: int  # of the halted draw
     battery_wh: int
 
 
@@ -40,18 +40,21 @@ def run_optimum(station: Station) -> Year:
     boot_wh = max(plant.boot_w - plant.halted_w, 0.0) * plant.boot_s / HOUR_S
     shortest_h = min((end_s - start_s for start_s, end_s in station.duties), default=HOUR_S) / HOUR_S
     duty_hour_wh = plant.idle_w + station.duty_w + boot_wh / shortest_h
+    # A flat battery pays nothing. Where none can avoid that, the bound must allow for it at any time.
+    least_dark_s = _dark_even_if_halted_s(station)
+    waivable_w = plant.halted_w if least_dark_s else 0.0
     awake, battery = program.column(1, low=1), program.column(plant.battery_wh, low=plant.battery_wh)
     for span in spans:
         now = _Columns(
             awake=program.column(1, worth=_DUTY_WORTH * duty_hour_wh * span.hours * span.on_duty),
             work_wh=program.column(math.inf, worth=1),
             boots=program.column(1),
-            unmet_wh=program.column(plant.halted_w * span.hours, worth=-_POWER_WORTH),
+            waived_wh=program.column(waivable_w * span.hours, worth=-_WAIVER_COST),
             battery_wh=program.column(plant.battery_wh),
         )
         program.at_most(0, {now.work_wh: 1, now.awake: -station.jobs_w(on_duty=span.on_duty) * span.hours})
         program.at_most(0, {now.awake: 1, awake: -1, now.boots: -1})
-        load = {now.awake: _waking_wh(station, span), now.work_wh: 1, now.boots: boot_wh, now.unmet_wh: -1}
+        load = {now.awake: _waking_wh(station, span), now.work_wh: 1, now.boots: boot_wh, now.waived_wh: -1}
         free_wh = (span.harvest_w - plant.halted_w) * span.hours
         # A shortfall comes out of the battery whole, and a surplus goes in at a loss: the lesser holds.
         for rate in (1.0, span.efficiency) if free_wh > 0 else (1.0,):
@@ -62,15 +65,22 @@ def run_optimum(station: Station) -> Year:
 
     values, year, boots = program.maximize(), Year(station), 0.0
     for span, columns in zip(spans, chosen, strict=True):
-        share, work_wh, booted, unmet_wh, _ = (max(values[column], 0.0) for column in columns)
+        share, work_wh, booted, waived_wh, _ = (max(values[column], 0.0) for column in columns)
         load_wh = plant.halted_w * span.hours + share * _waking_wh(station, span) + work_wh + booted * boot_wh
-        load_w = (load_wh - unmet_wh) / span.hours
-        year.draw(span.end_s, load_w, share, share * span.on_duty, work_wh / span.hours)
-        year.now_s = span.end_s  # rounding may have emptied the battery a moment early
-        year.dark_s += HOUR_S * unmet_wh / plant.halted_w if unmet_wh else 0.0
+        load_w = (load_wh - waived_wh) / span.hours
+        doing = share, share * span.on_duty, work_wh / span.hours
+        if not year.draw(span.end_s, load_w, *doing):  # the solver's rounding overdrew an empty battery
+            year.draw(span.end_s, span.harvest_w, *doing)
         boots += booted
-    year.boots = round(boots)
+    year.boots, year.dark_s = round(boots), least_dark_s
     return year
+
+
+def _dark_even_if_halted_s(station: Station) -> float:
+    year = Year(station)
+    while not year.is_over:
+        year.halt(year.end_s)
+    return year.dark_s
 
 
 def _waking_wh(station: Station, span: _Span) -> float:

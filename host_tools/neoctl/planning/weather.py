@@ -12,6 +12,8 @@ from agent_neo.runtime.limits import MIB, WEATHER_BYTES_MAX
 
 HOURS_MIN, HOURS_MAX = 24, 10 * 366 * 24
 _FORMATS = "Give a TMY3 file, an EPW file, or a CSV file with the header hour,ghi_w_m2,air_c."
+_TABLE_COLUMNS = ("hour", "ghi_w_m2", "air_c")
+_TMY3_COLUMNS = ("date (mm/dd/yyyy)", "time (hh:mm)", "ghi (w/m^2)", "dry-bulb (c)")
 _HEADER_WITHIN_LINES = 30
 _DAYS_BEFORE_MONTH = (0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334)
 
@@ -69,9 +71,9 @@ def _parse(lines: list[str]) -> Weather:
             names = [cell.lower() for cell in cells]
             if names[0] == "location" and len(names) >= 10:
                 return _epw((line, cells), rows)
-            if {"hour", "ghi_w_m2", "air_c"} <= set(names):
+            if set(_TABLE_COLUMNS) <= set(names):
                 return _table(names, rows)
-            if {"time (hh:mm)", "ghi (w/m^2)", "dry-bulb (c)"} <= set(names):
+            if set(_TMY3_COLUMNS) <= set(names):
                 return _tmy3(above, names, rows)
             if line > _HEADER_WITHIN_LINES:
                 break
@@ -89,7 +91,7 @@ def _rows(lines: list[str], delimiter: str) -> Iterator[Row]:
 
 
 def _table(names: list[str], rows: Iterator[Row]) -> Weather:
-    hour, ghi, air = (names.index(name) for name in ("hour", "ghi_w_m2", "air_c"))
+    hour, ghi, air = map(names.index, _TABLE_COLUMNS)
     hours = _Hours()
     for row in rows:
         if any(row[1][len(names) :]):
@@ -99,14 +101,14 @@ def _table(names: list[str], rows: Iterator[Row]) -> Weather:
 
 
 def _tmy3(station: Row | None, names: list[str], rows: Iterator[Row]) -> Weather:
-    time, ghi, air = (names.index(name) for name in ("time (hh:mm)", "ghi (w/m^2)", "dry-bulb (c)"))
+    date, time, ghi, air = map(names.index, _TMY3_COLUMNS)
     hours = _Hours()
     for row in rows:
         # A spreadsheet respells the dates, so only the first is read. The rows are in order.
         ending = _number((row[0], _cell(row, time).split(":")), 0, _HOUR_ENDING)
         if not hours.count:
-            date = row[0], row[1][0].split("/")
-            hours.add(row, _hour_of_year(date, 0, 1) + (ending - 1) % 24, ghi, air)
+            first = row[0], _cell(row, date).split("/")
+            hours.add(row, _hour_of_year(first, 0, 1) + (ending - 1) % 24, ghi, air)
         else:
             hours.add_next(row, ending, ghi, air)
     return hours.weather(station, latitude=4, offset=3)
