@@ -71,7 +71,7 @@ def histories(orders: Orders, name: str | None, nodes: Sequence[Member]) -> dict
 
 
 def last_reports(fleet: Fleet, nodes: Sequence[Member]) -> dict[Key, DutyReport]:
-    """From the journals, for nodes whose status is not at hand."""
+    """From the journals, so that a node need not be in reach."""
     found: dict[Key, DutyReport] = {}
     for node in nodes:
         states, batches = DutyStates(node.did), Batches(node.did)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import msgspec
 import typer
+from msgspec.structs import replace
 
 from agent_neo.jobs.duty_work import work_of
 from agent_neo.ledger.membership import Member
@@ -44,12 +45,15 @@ def list_duties(
 
     async def work(session: Session) -> list[dict[str, Any]]:
         orders = Orders(session.fleet)
-        statuses = {node: report_of(session.mesh, node.did) for node in orders.nodes(on)}
-        told = duty_journal.last_reports(session.fleet, [node for node in statuses if not statuses[node]])
-        told |= {
-            (one.name, node.name): one for node, status in statuses.items() if status for one in status.duties
-        }
-        duties = ((node, order.body.duty) for node, order in orders.standing(list(statuses)))
+        standing = orders.standing(orders.nodes(on))
+        told = duty_journal.last_reports(session.fleet, list({node for node, _ in standing}))
+        for node in {node for node, _ in standing if session.mesh.reaches(node.did)}:
+            status = report_of(session.mesh, node.did)
+            for live in (
+                status.duties if status else ()
+            ):  # only a status tells of a full disk or a missing skill
+                told[live.name, node.name] = replace(told.get((live.name, node.name), live), stall=live.stall)
+        duties = ((node, order.body.duty) for node, order in standing)
         return [_describe(orders, node, duty, told.get((duty.name, node.name))) for node, duty in duties]
 
     with open_fleet(fleet, offline=offline) as opened:
@@ -160,7 +164,7 @@ def _describe(orders: Orders, node: Member, duty: Duty, told: DutyReport | None)
 
 
 def _list_row(row: dict[str, Any]) -> tuple[object, ...]:
-    backlog = f"{count_of(row['backlog_files'], 'file')}, {row['backlog_bytes'] / MIB:,.1f} MB"
+    backlog = f"{count_of(row['backlog_files'], 'file')}, {row['backlog_bytes'] / MIB:,.1f} MiB"
     return (
         *(
             row["name"],

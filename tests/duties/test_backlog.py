@@ -7,6 +7,7 @@ import pytest
 
 from agent_neo.jobs.adoption import EXPIRED
 from agent_neo.jobs.backlog import OVER_CAP
+from agent_neo.jobs.skill import Outcome
 from agent_neo.runtime.limits import BLOCK_BYTES, DUTY_JOBS_RUNNING_MAX, JOBS_ENDED_WHOLE_MAX
 from neoctl.sim import work
 from tests.duties.survey import DAY, Survey, at, cron, until, window
@@ -180,3 +181,18 @@ async def test_a_node_keeps_only_its_latest_finished_jobs_whole():
     assert len(node.book.jobs) <= JOBS_ENDED_WHOLE_MAX + DUTY_JOBS_RUNNING_MAX
     assert node.book.ending_of(jobs[0]).succeeded == [(0, 1)]
     assert len(survey.results()) == 80
+
+
+@virtually
+async def test_files_that_get_no_result_stall_the_duty_and_are_kept(monkeypatch):
+    monkeypatch.setattr(work, "_outcome", lambda data: Outcome(fault="crashed", error="it raised"))
+    survey = Survey()
+    node = survey["a"]
+    await survey.add(window("08:05-08:07", "08:15-08:17"), then=survey.then(delete="classified"))
+    await until("08:10")
+    assert node.report.stall == "its files get no result: the skill failed on them"
+    assert node.files("unclassified") == sorted(node.made)
+    assert {one.error for one in survey.results()} == {"it raised"}
+    monkeypatch.undo()
+    await until("08:20")
+    assert (node.report.stall, len(node.files(""))) == ("", 8)

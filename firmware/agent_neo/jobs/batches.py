@@ -3,10 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from heapq import nlargest
+from itertools import takewhile
+from typing import NamedTuple
 
 from agent_neo.jobs.request import grouped
 from agent_neo.ledger.folding import Entry
 from agent_neo.ledger.record import Ref
+from agent_neo.metabolism.duties.account import STRIKES_TO_STALL
 from agent_neo.metabolism.duties.duty import Then
 from agent_neo.metabolism.duties.feature import Load
 from agent_neo.metabolism.duties.folder import File
@@ -36,6 +40,12 @@ class Batch:
         return self.time_ms + round(then.expire_s * 1000) if self.time_ms > BELIEVABLE_MS else None
 
 
+class _Ran(NamedTuple):
+    serial: int
+    fruitless_files: int  # all of the batch, or else 0
+    reason: str
+
+
 class Batches:
     """Each record of a batch names the `DutyFiled` as one that it depends on."""
 
@@ -48,8 +58,7 @@ class Batches:
     def reset(self) -> None:
         self.open: dict[str, Batch] = {}
         self.shed_files: dict[str, int] = {}
-        #: By duty: the serial of its newest batch that ran, and why no file of that got a result.
-        self.failures: dict[str, tuple[int, str]] = {}
+        self._latest: dict[str, list[_Ran]] = {}  # by duty, newest first
         self.serial = 0
 
     def apply(self, entry: Entry[DutyFiled | DutyHanded | DutySettled]) -> None:
@@ -66,8 +75,12 @@ class Batches:
                 if body.fate == "shed":
                     self.shed_files[body.name] = self.shed_files.get(body.name, 0) + body.files
                 elif body.fate == "ran" and batch:
-                    new = batch.filed.serial, body.reason * (body.files == len(batch.filed.clips))
-                    self.failures[body.name] = max(new, self.failures.get(body.name, new))
+                    ran = _Ran(
+                        batch.filed.serial, body.files * (body.files == len(batch.filed.clips)), body.reason
+                    )
+                    self._latest[body.name] = nlargest(
+                        STRIKES_TO_STALL, [ran, *self._latest.get(body.name, ())]
+                    )
 
     def oldest_first(self, name: str | None = None) -> list[Batch]:
         found = (batch for batch in self.open.values() if name in (None, batch.filed.name))
@@ -80,17 +93,17 @@ class Batches:
         ]
 
     def load_of(self, name: str) -> Load:
-        waiting, (_, failure) = self.waiting(name), self.failures.get(name, (0, ""))
-        return Load(
-            *_totals(waiting), self.shed_files.get(name, 0), failure and f"its files get no result: {failure}"
-        )
+        fruitless = list(takewhile(lambda ran: ran.fruitless_files, self._latest.get(name, ())))
+        is_stalled = sum(ran.fruitless_files for ran in fruitless) >= STRIKES_TO_STALL
+        stall = f"its files get no result: {fruitless[0].reason}" if is_stalled else ""
+        return Load(*_totals(self.waiting(name)), self.shed_files.get(name, 0), stall)
 
     def save(self) -> bytes:
-        return encode((self.open, self.shed_files, self.failures, self.serial))
+        return encode((self.open, self.shed_files, self._latest, self.serial))
 
     def load(self, saved: bytes) -> None:
-        self.open, self.shed_files, self.failures, self.serial = decode(
-            saved, tuple[dict[str, Batch], dict[str, int], dict[str, tuple[int, str]], int]
+        self.open, self.shed_files, self._latest, self.serial = decode(
+            saved, tuple[dict[str, Batch], dict[str, int], dict[str, list[_Ran]], int]
         )
 
 

@@ -57,6 +57,11 @@ def explain(refusals: dict[str, Refusal], membership: Membership) -> str:
     return "; ".join(sorted(f"{', '.join(sorted(nodes))} declined: {why}" for why, nodes in names.items()))
 
 
+def can_afford(report: Report | None) -> bool:
+    """A duty's stall hides the state of the budget, but stops no job."""
+    return report is not None and (report.state == "active" or any(duty.stall for duty in report.duties))
+
+
 class Coordination:
     """The jobs that this machine coordinates."""
 
@@ -114,7 +119,7 @@ class Coordination:
     def _fitness(self, node: str) -> tuple[Any, ...]:
         report = report_of(self.services.mesh, node) or Report("conserving")
         battery_pct = 100 if report.battery_pct is None else report.battery_pct  # no battery: mains
-        return report.state == "active", self._reputation.standing(node), battery_pct
+        return can_afford(report), self._reputation.standing(node), battery_pct
 
     def _fleet_changed(self) -> None:
         self._ranking = None

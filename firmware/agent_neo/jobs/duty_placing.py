@@ -9,7 +9,7 @@ from agent_neo.identity.signed import Signed
 from agent_neo.jobs.adoption import EXPIRED, Adoption
 from agent_neo.jobs.backlog import Backlog
 from agent_neo.jobs.batches import Batch
-from agent_neo.jobs.coordinator import Coordination
+from agent_neo.jobs.coordinator import Coordination, can_afford
 from agent_neo.jobs.duty_skills import DutySkills
 from agent_neo.jobs.duty_work import work_of
 from agent_neo.jobs.lending import Loan
@@ -199,8 +199,8 @@ class Placing:
         ]
 
     def _able(self) -> list[str]:
-        reports = ((node, report_of(self._services.mesh, node)) for node in self._coordination.workers(None))
-        return [node for node, report in reports if report and report.state == "active"]
+        mesh = self._services.mesh
+        return [node for node in self._coordination.workers(None) if can_afford(report_of(mesh, node))]
 
     def _is_due(self, times_s: dict[str, float], node: str) -> bool:
         return self._services.clock.now_s() - times_s.get(node, -math.inf) >= ASK_AGAIN_S

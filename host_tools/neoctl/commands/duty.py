@@ -33,6 +33,7 @@ app.command()(duty_views.results)
 default_to_list(app, duty_views.list_duties)
 
 _LIMITS = Limits()
+_MANY_NODES = 4
 _FOR_THEN = (
     *("files", "here", "delete", "batch", "expire", "backlog_files", "backlog_mb"),
     *("labels", "pixel_range", "cpu_seconds", "memory_mb"),
@@ -124,7 +125,8 @@ def add(
         verb = "Replaced" if any(name in orders.roster.of(node) for node in nodes) else "Added"
         owner = enrolment.unlock(opened, existing_passphrase)
         in_session(opened, work)
-        slots = [(node.name, *slot) for node in nodes for slot in orders.next_slots(duty, node)]
+        shown = 1 if len(nodes) > _MANY_NODES else None
+        slots = [(node.name, *slot) for node in nodes for slot in orders.next_slots(duty, node)[:shown]]
     if as_json:
         listed = [{"node": node, "start": start, "end": end} for node, start, end in slots]
         print_json({"name": name, "nodes": [node.name for node in nodes], "next": listed})

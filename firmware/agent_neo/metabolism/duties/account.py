@@ -4,6 +4,7 @@ Stretches are kept in monotonic time, so that a jump of the time of day moves no
 """
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -12,8 +13,10 @@ from agent_neo.ledger.kinds import Body
 from agent_neo.metabolism.duties.records import DutyGap, DutyRan, DutyState, DutyTaken, Terms
 from agent_neo.metabolism.schedule import DAY_S, Site, Slot
 from agent_neo.metabolism.settings import TIMEZONE
+from agent_neo.runtime.limits import DUTY_SLOTS_MAX
 
 JUMP_S = 2.0
+OUTLOOK_KEPT_S = 1800.0
 STRIKES_TO_STALL = 3
 WRITES_TO_A_HABIT = 3
 #: A clock that is further behind than this has been lost, and waiting for it would stop the duty for good.
@@ -43,6 +46,7 @@ class Account:
         self._taken: list[DutyTaken] = []
         self._steady_since_s = now_s
         self._has_succeeded = False
+        self._outlook: tuple[Terms | None, Slot, list[Slot]] = None, Slot(0, 0), []
         self._off: Slot | None = Slot(written_s, time_s)  # until the clock has jumped
 
     @property
@@ -50,9 +54,20 @@ class Account:
         return not (self._stretches or self._taken) and self.state == self._saved
 
     def unfinished(self, from_s: float, until_s: float) -> Iterator[Slot]:
-        for slot in slots_of(self.state.terms, from_s, until_s):
-            if not any(0 <= end_s - slot.end_s < REPEAT_GUARD_S for end_s in self.state.finished_s):
-                yield slot
+        return filter(self._is_unfinished, slots_of(self.state.terms, from_s, until_s))
+
+    def outlook(self, from_s: float, until_s: float) -> list[Slot]:
+        """`unfinished`, for one who asks often. Slots too many to list are joined into the last."""
+        terms, period, slots = self._outlook
+        if terms != self.state.terms or not period.start_s <= from_s <= until_s <= period.end_s:
+            period = Slot(from_s, until_s + OUTLOOK_KEPT_S)
+            slots = list(islice(slots_of(self.state.terms, *period), DUTY_SLOTS_MAX))
+            if len(slots) == DUTY_SLOTS_MAX:
+                slots[-1] = Slot(slots[-1].start_s, period.end_s)
+            self._outlook = self.state.terms, period, slots
+        return [
+            one for one in slots if one.end_s > from_s and one.start_s < until_s and self._is_unfinished(one)
+        ]
 
     def take(self, terms: Terms | None) -> None:
         if terms != self.state.terms:
@@ -125,6 +140,9 @@ class Account:
     def confirm(self, records: list[Body]) -> None:
         """The records are durable. Stretches that were lost understate; lost terms would mislead."""
         self._taken = [taken for taken in self._taken if taken not in records]
+
+    def _is_unfinished(self, slot: Slot) -> bool:
+        return not any(0 <= end_s - slot.end_s < REPEAT_GUARD_S for end_s in self.state.finished_s)
 
     def _miss(
         self, from_s: float, until_s: float, why: Callable[[float], str], *, or_done: bool = False

@@ -38,7 +38,8 @@ class Backlog(Protocol):
 
 def terms_of(order: Order, settings: Settings, node: Member) -> Terms:
     site = site_of(settings, node)
-    return Terms(order.body.duty.timing, str(site.zone), site.place, order.time_ms)
+    timing = order.body.duty.timing
+    return Terms(timing, str(site.zone), site.place if timing.schedule().needs_place else None, order.time_ms)
 
 
 class Duties:
@@ -73,7 +74,7 @@ class Duties:
             Need(name, *slot, runner.duty.extra_w, runner.duty.priority)
             for name, runner in self.runners.items()
             if runner.duty
-            for slot in runner.account.unfinished(from_s, until_s)
+            for slot in runner.account.outlook(from_s, until_s)
         ]
 
     @property
