@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
@@ -7,8 +7,8 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
 venv: .venv/.installed
 
-.venv/.installed: setup.cfg pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+.venv/.installed: setup.cfg pyproject.toml constraints.txt .python-version
+	$(PYTHON) -m venv --clear .venv
 	$(INSTALL) '.[host,dev]'
 	touch $@
 
@@ -44,7 +44,7 @@ format: venv
 tools:
 	$(SUDO) apt-get update -qq
 	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
-		iproute2 libseccomp2 mosquitto nats-server nftables python3-venv redis-server systemd
+		iproute2 libseccomp2 mosquitto nats-server nftables redis-server systemd
 
 # One after another even under `make -j`, or each would slow the others.
 bench: .venv/.bench-installed compiled

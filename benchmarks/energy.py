@@ -48,7 +48,7 @@ class Total:
     dark_hours: float
 
     @classmethod
-    def of(cls, years: Sequence[Outcome]) -> "Total":
+    def of(cls, years: Sequence[Outcome]) -> Total:
         coverage, *sums = (sum(getattr(year, name) for year in years) for name in cls.__annotations__)
         return cls(coverage / len(years), *sums)
 

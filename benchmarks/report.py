@@ -93,7 +93,7 @@ class Table:
         widths = [max(map(len, [name, *cells])) for name, cells in columns.items()]
         rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
         return "\n".join(
-            f"| {' | '.join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])} |"
+            f"| {' | '.join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:], strict=False)])} |"
             for first, *rest in (list(columns), rule, *zip(*columns.values(), strict=True))
         )
 

@@ -23,7 +23,7 @@ class Answer(NamedTuple):
     output: list[float]
     label: str | None
 
-    def matches(self, other: "Answer") -> bool:
+    def matches(self, other: Answer) -> bool:
         return (self.label, len(self.output)) == (other.label, len(other.output)) and all(
             math.isclose(a, b, rel_tol=TOLERANCE, abs_tol=TOLERANCE)
             for a, b in zip(self.output, other.output, strict=True)

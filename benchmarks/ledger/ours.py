@@ -41,7 +41,7 @@ class NeoStore:
         self.ledger = open_with_folds(self.node)
 
     @classmethod
-    def create(cls, folder: Path) -> "NeoStore":
+    def create(cls, folder: Path) -> NeoStore:
         enroll(folder / "host", [folder / "node"])
         return cls(folder / "node")
 

@@ -11,12 +11,10 @@ from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 from unittest.mock import patch
 
 from agent_neo.runtime.clock import SystemClock
-
-T = TypeVar("T")
 
 _LATE_S = (0.0001, 0.002)  # as real timers are, which shows in the readings' times
 
@@ -49,9 +47,9 @@ class SimulatedLoop(asyncio.SelectorEventLoop):
     def wall_ms(self) -> int:
         return self._origin_ms + round(self.time() * 1000)
 
-    def run_in_executor(  # type: ignore[override]
+    def run_in_executor[T](  # type: ignore[override]
         self, executor: Executor | None, func: Callable[..., T], *args: Any
-    ) -> "asyncio.Future[T]":
+    ) -> asyncio.Future[T]:
         def done(_: object) -> None:
             self._skipping.working_threads -= 1
 

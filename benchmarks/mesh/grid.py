@@ -13,7 +13,7 @@ class Grid:
     columns: int
 
     @classmethod
-    def parse(cls, text: str) -> "Grid":
+    def parse(cls, text: str) -> Grid:
         rows, columns = map(int, text.split("x"))
         if not (0 < rows <= SIDE_MAX and 1 < columns <= SIDE_MAX):
             raise ValueError(text)

@@ -57,7 +57,7 @@ class Card:
     folders: dict[str, _Folder] = field(default_factory=lambda: {".": _Folder({})})
 
     @classmethod
-    def holding(cls, image: Image) -> "Card":
+    def holding(cls, image: Image) -> Card:
         card = cls()
         for number, (path, data) in enumerate(image.items()):
             folder, _, name = path.rpartition("/")
@@ -68,7 +68,7 @@ class Card:
                 card.files[number] = _File(data)
         return card
 
-    def after(self, operation: Operation) -> "Card":
+    def after(self, operation: Operation) -> Card:
         match operation:
             case Write(number):
                 file = self._file(number)

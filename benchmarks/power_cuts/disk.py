@@ -26,7 +26,7 @@ class Disk:
         self._open: dict[int, Node] = {}
 
     @contextmanager
-    def mounted(self) -> Iterator["Disk"]:
+    def mounted(self) -> Iterator[Disk]:
         with mock.patch.object(durable, "os", self):
             yield self
         replayed, real = self.card.image(), image_of(self.root)

@@ -147,10 +147,9 @@ def _check(folder: Path, as_json: bool) -> int:
     if as_json:
         print(msgspec.json.encode({"checks": checks}).decode())
     else:
+        width = max(len(check.name) for check in checks)
         for check in checks:
-            print(
-                f"{'ok' if check.ok else 'FAILED':6}  {check.name:{max(len(one.name) for one in checks)}}  {check.detail}"
-            )
+            print(f"{'ok' if check.ok else 'FAILED':6}  {check.name:{width}}  {check.detail}")
     return 0 if all(check.ok for check in checks) else 1
 
 

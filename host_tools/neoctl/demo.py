@@ -102,7 +102,7 @@ def _provide_nodes(fleet: Fleet, count: int, port: int | None) -> list[Member]:
 
 
 @contextmanager
-def _daemon(state: Path) -> Iterator["subprocess.Popen[bytes]"]:
+def _daemon(state: Path) -> Iterator[subprocess.Popen[bytes]]:
     with (state / "neod.log").open("wb") as log:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "agent_neo.neod", "run", "--state", state],
@@ -122,7 +122,7 @@ def _daemon(state: Path) -> Iterator["subprocess.Popen[bytes]"]:
         process.kill()
 
 
-async def _sample_job(daemons: dict[Member, "subprocess.Popen[bytes]"], session: Session) -> int:
+async def _sample_job(daemons: dict[Member, subprocess.Popen[bytes]], session: Session) -> int:
     mesh = session.mesh
     mesh.start()
     deadline_s = session.clock.now_s() + START_S

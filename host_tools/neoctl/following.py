@@ -34,7 +34,7 @@ class Follower:
                 never_began = self.job.waiting == self.job.request.count
                 if stall and stall.refusals and (never_began or stall.has_final_refusal):
                     await dispatch.coordination.close(self.job, explain(stall.refusals, self._membership))
-        except (asyncio.CancelledError, BrokenPipeError):
+        except asyncio.CancelledError, BrokenPipeError:
             if not self.job.is_over:
                 await dispatch.coordination.close(self.job, "the job was cancelled")
                 say(f"Cancelled job {self.job.id}, with {count_of(self.job.waiting, 'input')} not run.")

@@ -17,7 +17,7 @@ def moment_ms(text: str, option: str, *, at_end: bool = False) -> int:
     """With `at_end`, a bare day or month means its end."""
     try:
         start_s, length_s = _period(text.strip().upper().removesuffix("UTC").strip())
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise BadInput(
             f"{option} cannot be {text.strip()[:40]!r}. Give a date such as 2027-03-01, 2027-03 or today, a "
             "time such as 2027-03-01T06:30 (UTC, unless it ends in an offset), or an age such as 1h30m or 7d."

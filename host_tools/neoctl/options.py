@@ -3,13 +3,11 @@
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
 from agent_neo.runtime.errors import BadInput
-
-T = TypeVar("T")
 
 FLEET_VARIABLE = "NEO_FLEET"
 
@@ -49,7 +47,7 @@ def pass_fleet_down(fleet: Path | None) -> None:
         os.environ[FLEET_VARIABLE] = str(fleet)
 
 
-def by_prefix(known: Mapping[str, T], prefix: str, noun: str) -> T:
+def by_prefix[T](known: Mapping[str, T], prefix: str, noun: str) -> T:
     """Ids are long, so the start of one will do."""
     found = [item for name, item in known.items() if prefix and name.startswith(prefix.lower())]
     if len(found) != 1:

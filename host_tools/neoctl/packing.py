@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
-from typing import BinaryIO, Literal, TypeVar, cast
+from typing import BinaryIO, Literal, cast
 
 from filelock import FileLock
 
@@ -16,8 +16,6 @@ from agent_neo.identity.credentials import Machine, is_members
 from agent_neo.runtime import durable
 from agent_neo.runtime.errors import BadInput, NeoError
 from neoctl.vault import MAGIC, PIECE_BYTES, Decrypter, Encrypter
-
-T = TypeVar("T")
 
 ATTEMPTS_MAX = 8
 DEPTH_MAX = 64
@@ -154,7 +152,7 @@ class _Packer:
         self.contents.files += 1
         self.contents.size_bytes += size_bytes
 
-    def _put(self, path: Path, status: os.stat_result, source: "_Source | None") -> None:
+    def _put(self, path: Path, status: os.stat_result, source: _Source | None) -> None:
         entry = tarfile.TarInfo(path.relative_to(self._root).as_posix())
         entry.mtime = int(status.st_mtime)  # blobs are evicted by age
         if source:
@@ -187,7 +185,7 @@ def tar_stream(vault: Encrypter | Decrypter, mode: Literal["w|", "r|"]) -> tarfi
 
 
 def forget_entries(tar: tarfile.TarFile) -> None:
-    """Even as a stream, a tar file remembers every entry, until Python 3.13."""
+    """Even as a stream, a tar file remembers every entry that is added to it."""
     tar.members.clear()  # type: ignore[attr-defined]
 
 
@@ -200,7 +198,7 @@ def _names(folder: Path, *, is_steady: bool) -> list[str]:
         return _steady(folder, listing) if is_steady else listing()
 
 
-def _steady(path: Path, read: Callable[[], T]) -> T:
+def _steady[T](path: Path, read: Callable[[], T]) -> T:
     """What two reads in a row agree on."""
     before = read()
     for _ in range(_REREADS_MAX):

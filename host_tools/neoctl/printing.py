@@ -70,7 +70,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     first = [header, *islice(cells, _ROWS_MEASURED)]
     widths = [max(len(line[column]) for line in first) for column in range(len(header))]
     for line in chain(first, cells):
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+        print("  ".join(map(str.ljust, line, widths, strict=False)).rstrip())
 
 
 def print_csv(rows: Iterable[Sequence[object]]) -> None:

@@ -30,11 +30,11 @@ class Result(msgspec.Struct, gc=False):
     error: str | None
 
     @classmethod
-    def failed(cls, name: str, node: str | None, cause: str) -> "Result":
+    def failed(cls, name: str, node: str | None, cause: str) -> Result:
         return cls(name, False, node, None, None, f"{name}: {cause}")
 
     @classmethod
-    def of(cls, name: str, node: str, outcome: Outcome) -> "Result":
+    def of(cls, name: str, node: str, outcome: Outcome) -> Result:
         if outcome.fault:
             return cls.failed(name, node, outcome.error or outcome.fault)
         if outcome.json is not None:
@@ -126,7 +126,7 @@ def table_cell(result: Result) -> str:
     return text if len(text) <= _CELL_CHARS else f"{text[:_CELL_CHARS]}... (whole with --json)"
 
 
-def _start_bar(title: str, total: int) -> "Progress":
+def _start_bar(title: str, total: int) -> Progress:
     from rich import progress  # 40 ms that a script need not wait for
     from rich.console import Console
 

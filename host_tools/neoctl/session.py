@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import TypeVar
 
 from agent_neo.feature import Services
 from agent_neo.housekeeping.clones import Clashes
@@ -23,9 +22,6 @@ from neoctl.absence import absence_of, last_words
 from neoctl.clocks import Clocks
 from neoctl.fleet import Fleet
 from neoctl.printing import say
-
-T = TypeVar("T")
-M = TypeVar("M", bound=Message)
 
 
 class Session(Services):
@@ -77,7 +73,9 @@ class Session(Services):
         )
         return any(map(has_all, mesh.neighbours))
 
-    async def ask(self, node: str, question: Message, answer: type[M], timeout_s: float | None) -> M | None:
+    async def ask[M: Message](
+        self, node: str, question: Message, answer: type[M], timeout_s: float | None
+    ) -> M | None:
         """None if the node is out of reach, drops out of it, or takes too long."""
         answers: list[M] = []
 
@@ -91,7 +89,7 @@ class Session(Services):
         await self.mesh.until(lambda: answers or not self.mesh.reaches(node), timeout_s)
         return answers[0] if answers else None
 
-    async def require_answer(self, name: str, question: Message, answer: type[M]) -> M:
+    async def require_answer[M: Message](self, name: str, question: Message, answer: type[M]) -> M:
         node = self.fleet.own_node(name)
         if heard := await self.ask(node.did, question, answer, ANSWER_S):
             return heard
@@ -132,7 +130,7 @@ async def open_session(
         await session.close()
 
 
-def in_session(
+def in_session[T](
     fleet: Fleet, work: Callable[[Session], Awaitable[T]], *, journals: bool = False, offline: bool = False
 ) -> T:
     async def main() -> T:

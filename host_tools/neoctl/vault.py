@@ -142,7 +142,7 @@ class Decrypter:
 def _key(passphrase: str, salt: bytes, cost: int) -> bytes:
     try:
         return stretch(passphrase, salt, cost)
-    except (MemoryError, ValueError):  # the second is how pycryptodome says it
+    except MemoryError, ValueError:  # the second is how pycryptodome says it
         raise NeoError(f"The passphrase needs {cost // 1024} MiB of free memory. Free some.") from None
 
 

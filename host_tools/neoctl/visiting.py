@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 from msgspec import Struct, field
 
@@ -25,8 +24,6 @@ from agent_neo.runtime.errors import Invalid, Unavailable
 from agent_neo.runtime.limits import CARGO_BLOBS_MAX, MIB
 from neoctl.printing import count_of
 from neoctl.session import Session
-
-M = TypeVar("M", bound=Message)
 
 ANSWER_S = 15.0
 ASKS_MAX = 2
@@ -243,7 +240,7 @@ class Visit:
             self._outcome.blobs_over_limit.append(cid)
         return total_bytes <= self._blob_bytes_max
 
-    async def _ask(self, node: str, question: Message, answer: type[M]) -> M | None:
+    async def _ask[M: Message](self, node: str, question: Message, answer: type[M]) -> M | None:
         """A node that stays silent is reported once, and asked nothing more."""
         if node in self._silent:
             return None

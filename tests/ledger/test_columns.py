@@ -71,7 +71,7 @@ def number(marker, size):
 
 
 NUMBERS = [
-    *map(number, range(0xCA, 0xD4), (4, 8, 1, 2, 4, 8, 1, 2, 4, 8)),
+    *map(number, range(0xCA, 0xD4), (4, 8, 1, 2, 4, 8, 1, 2, 4, 8), strict=False),
     st.floats().map(encode),
     st.integers(-(10**6), 10**6).map(lambda digits: encode(digits / 300)),
     st.sampled_from([0.0, -0.0, 20.5, float("nan"), float("inf"), 5e-324, 1.7e308]).map(encode),

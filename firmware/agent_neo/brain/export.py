@@ -1,7 +1,6 @@
 """Writes a network as an int8 `.tflite` file.
 
-tflite-runtime, which 32-bit nodes use, ships no bindings for the TFLite schema, so the few tables
-needed are written here field by field. The numbers are those of TFLite's `schema.fbs`.
+The few tables needed are written field by field. The numbers are those of TFLite's `schema.fbs`.
 """
 
 from collections.abc import Sequence

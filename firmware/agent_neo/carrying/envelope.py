@@ -148,7 +148,7 @@ class Opener:
         key = self._keys[Circle.FLEET if circle == _END else circle]
         try:
             data = sodium.crypto_aead_xchacha20poly1305_ietf_decrypt(sealed, head, _nonce(number), key)
-        except (CryptoError, ValueError):  # the second, for one shorter than its tag
+        except CryptoError, ValueError:  # the second, for one shorter than its tag
             return None
         return circle, number, data
 

@@ -42,7 +42,7 @@ class Block(Struct, frozen=True, array_like=True, tag=3):
     data: bytes
 
     @classmethod
-    def of(cls, cid: str, data: bytes) -> "Block":
+    def of(cls, cid: str, data: bytes) -> Block:
         # Photos and sound do not shrink, and a sample shows that for a sixteenth of the time.
         sample = data[-BLOCK_BYTES // 16 :]
         if len(zlib.compress(sample, 1)) < len(sample) and len(deflated := zlib.compress(data)) < len(data):

@@ -108,7 +108,7 @@ class Visits:
     def _on_blobs_left(self, host: Peer, left: BlobsLeft) -> None:
         services = self._services
 
-        async def answer(taking: "asyncio.Task[None]") -> None:
+        async def answer(taking: asyncio.Task[None]) -> None:
             await asyncio.wait([taking], timeout=STILL_BUSY_AFTER_S)
             is_busy = not taking.done()
             stored = [] if is_busy else list(await self._sizes(list(left.sizes)))

@@ -24,7 +24,7 @@ def output_of(command: Sequence[str], folder: Path) -> bytes:
         try:
             output, complaints = _collect(process, command[0], due_s)
             status = process.wait(due_s - time.monotonic())
-        except (TimeoutError, TimeoutExpired):
+        except TimeoutError, TimeoutExpired:
             raise OSError(f"{command[0]} did not end in {TIME_LIMIT_S:g} s") from None
         finally:
             with suppress(ProcessLookupError):

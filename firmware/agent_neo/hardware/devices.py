@@ -133,13 +133,13 @@ def open_devices(
     return devices
 
 
-def _gpio_output(gpio: int) -> "GpioOutput":
+def _gpio_output(gpio: int) -> GpioOutput:
     from agent_neo.hardware.gpio import GpioOutput
 
     return GpioOutput(gpio)
 
 
-def _gpio_contact(gpio: int) -> "GpioContact":
+def _gpio_contact(gpio: int) -> GpioContact:
     from agent_neo.hardware.gpio import GpioContact
 
     return GpioContact(gpio)

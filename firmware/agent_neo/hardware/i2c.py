@@ -47,7 +47,7 @@ class I2cChip:
             bus.write_word_data(self._address, register, int.from_bytes(value.to_bytes(2, "big"), "little"))
 
     @contextmanager
-    def _bus(self) -> Iterator["SMBus"]:
+    def _bus(self) -> Iterator[SMBus]:
         from smbus2 import SMBus
 
         try:

@@ -1,10 +1,9 @@
 """What the node asks of a driver."""
 
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
-Reading = TypeVar("Reading", covariant=True)
 State = Literal["active", "conserving", "paused", "stalled"]
 LedState = State | Literal["halting"]
 
@@ -23,7 +22,7 @@ class SupplyReading(Struct, frozen=True):
     is_throttled: bool
 
 
-class Sensor(Protocol[Reading]):
+class Sensor[Reading](Protocol):
     def read(self) -> Reading | None:
         """None if there is nothing to measure. Raises OSError if unreadable, ValueError for nonsense."""
 

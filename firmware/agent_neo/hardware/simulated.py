@@ -4,9 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Generic
 
-from agent_neo.hardware.interfaces import Reading, Sensor
+from agent_neo.hardware.interfaces import Sensor
 from agent_neo.hardware.thermal_zone import PLAUSIBLE_C
 from agent_neo.runtime.durable import writing
 from agent_neo.runtime.errors import BadInput, NeoError
@@ -43,7 +42,7 @@ def create_simulated(state_dir: Path) -> None:
             raise OSError(f"{path} cannot be written: {error.strerror}") from None
 
 
-class AwaitingFiles(Generic[Reading]):
+class AwaitingFiles[Reading]:
     """A simulated device whose files could not be made at the start. Each read tries again."""
 
     def __init__(self, state_dir: Path, sensor: Sensor[Reading]) -> None:

@@ -76,7 +76,7 @@ def _first_statement(lines: list[str]) -> tuple[int, Table | str]:
             cause, _, place = str(error).rpartition(" (at ")
             if place != "end of document)":  # which only asks for more lines
                 break
-        except (RecursionError, ValueError):  # tomllib's answer to endless brackets or digits
+        except RecursionError, ValueError:  # tomllib's answer to endless brackets or digits
             return 1, "The value is too long"
     return 1, cause
 

@@ -7,15 +7,14 @@ a device gets no new thread until its last has ended.
 import math
 import time
 from threading import Event, Thread
-from typing import Generic
 
-from agent_neo.hardware.interfaces import Reading, Sensor
+from agent_neo.hardware.interfaces import Sensor
 
 ANSWER_WITHIN_S = 10.0  # some gas sensors take five seconds
 GLANCE_S = 0.25  # how long the event loop may be kept waiting
 
 
-class _Attempt(Generic[Reading]):
+class _Attempt[Reading]:
     def __init__(self, sensor: Sensor[Reading]) -> None:
         self.reading: Reading | None = None
         self.error: Exception | None = None
@@ -55,7 +54,7 @@ class _Attempt(Generic[Reading]):
         self.wake.set()
 
 
-class Watched(Generic[Reading]):
+class Watched[Reading]:
     """A sensor whose failures are noted instead of raised.
 
     With `every_s` it is a slow one at the end of a wire: `read` asks it only so often and never waits for

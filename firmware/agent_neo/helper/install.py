@@ -73,7 +73,7 @@ def find_problems(state_dir: Path, code: list[Path]) -> list[str]:
             "Move the node's folder, for example to /var/lib/neo."
         )
     steps = [step for path in code for step in (*reversed(path.parents), path)]
-    elsewhere = "Install Agent Neo as root in a venv such as /opt/neo, made with /usr/bin/python3."
+    elsewhere = "Install Agent Neo as root in a venv such as /opt/neo, with a Python outside any home folder."
     if closed := _first_closed(steps):
         problems.append(
             f"The user {NODE_USER} could not run neod, since {closed} is closed to others. {elsewhere}"

@@ -89,7 +89,7 @@ def parse_request(line: bytes) -> Request:
 def parse_reply(line: bytes) -> Reply:
     try:
         reply: Reply = msgspec.json.decode(line, type=Reply)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except msgspec.DecodeError, UnicodeDecodeError:
         return Refused("The helper ended without an answer. See `journalctl -u 'neod-helper@*'`.")
     return reply
 

@@ -22,14 +22,14 @@ class Estimate(NamedTuple):
     steady_ms: int  # when that was so, by this machine's monotonic clock
 
     @classmethod
-    def around(cls, wall_ms: int, error_ms: int, steady_ms: int) -> "Estimate":
+    def around(cls, wall_ms: int, error_ms: int, steady_ms: int) -> Estimate:
         return cls(wall_ms - error_ms, wall_ms, wall_ms + error_ms, steady_ms)
 
     @property
     def error_ms(self) -> int:
         return max(self.best_ms - self.earliest_ms, self.latest_ms - self.best_ms)
 
-    def at(self, steady_ms: int) -> "Estimate":
+    def at(self, steady_ms: int) -> Estimate:
         passed_ms = steady_ms - self.steady_ms
         slack_ms = drift_ms(passed_ms)
         return Estimate(
@@ -39,17 +39,17 @@ class Estimate(NamedTuple):
             steady_ms,
         )
 
-    def answered_at(self, steady_ms: int) -> "Estimate":
+    def answered_at(self, steady_ms: int) -> Estimate:
         """For a reading taken at some moment between our question, at `self.steady_ms`, and its answer."""
         trip_ms = steady_ms - self.steady_ms
         latest_ms = self.latest_ms + trip_ms + drift_ms(trip_ms) + 1  # for rounding
         return Estimate(self.earliest_ms - 1, self.best_ms + trip_ms // 2, latest_ms, steady_ms)
 
-    def gap_ms(self, other: "Estimate") -> int:
+    def gap_ms(self, other: Estimate) -> int:
         """0 if both can be right. Both must be of the same moment."""
         return max(0, self.earliest_ms - other.latest_ms, other.earliest_ms - self.latest_ms)
 
-    def within(self, other: "Estimate") -> "Estimate":
+    def within(self, other: Estimate) -> Estimate:
         """Both must be of the same moment, and overlap."""
         earliest_ms = max(self.earliest_ms, other.earliest_ms)
         latest_ms = min(self.latest_ms, other.latest_ms)

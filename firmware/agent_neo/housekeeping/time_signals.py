@@ -65,7 +65,7 @@ class TimeIs(Message, frozen=True, array_like=True):
     overrules: bool = False  # heeded only from a host
 
     @classmethod
-    def of(cls, nonce: bytes, now: Estimate) -> "TimeIs":
+    def of(cls, nonce: bytes, now: Estimate) -> TimeIs:
         return cls(nonce, now.best_ms, now.best_ms - now.earliest_ms, now.latest_ms - now.best_ms)
 
 

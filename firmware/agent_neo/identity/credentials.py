@@ -37,7 +37,7 @@ class Credentials:
     key: Key
 
     @classmethod
-    def load(cls, folder: Path) -> "Credentials":
+    def load(cls, folder: Path) -> Credentials:
         try:
             stored = read_json(folder / MEMBER_FILE, MEMBER_VERSION, _MemberFile)
             return cls(folder, stored.founder, stored.role, load_key(folder / "key.pem"))

@@ -44,10 +44,10 @@ class Key:
         self.did = did_of(public_key)
 
     @classmethod
-    def generate(cls) -> "Key":
+    def generate(cls) -> Key:
         return cls(os.urandom(bindings.crypto_sign_SEEDBYTES))
 
-    def derive(self, purpose: str) -> "Key":
+    def derive(self, purpose: str) -> Key:
         return Key(hashlib.blake2b(purpose.encode(), key=self.seed, digest_size=32).digest())
 
     def sign(self, purpose: str, data: bytes) -> bytes:

@@ -68,7 +68,7 @@ class Opened:
                 raise Invalid("the sealed key is not the envelope's")
             padded = _cipher(self._secret).decrypt_and_verify(body, tag)
             self.plaintext = bindings.sodium_unpad(padded, _PADDED_TO_BYTES)
-        except (ValueError, CryptoError):
+        except ValueError, CryptoError:
             raise Invalid("the envelope does not open") from None
 
     def key_for(self, reader: str) -> SealedKey:
@@ -76,7 +76,7 @@ class Opened:
         return _seal_key(self._secret, reader, self._info)
 
 
-def hpke_context(receiver: "EccKey", info: bytes, enc: bytes | None = None) -> "HPKE_Cipher":
+def hpke_context(receiver: EccKey, info: bytes, enc: bytes | None = None) -> HPKE_Cipher:
     """It seals if `receiver` is a public key, and opens if it is a private one."""
     from Crypto.Protocol import HPKE
 
@@ -95,13 +95,13 @@ def _seal_key(secret: bytes, reader: str, info: bytes) -> SealedKey:
 
 
 @lru_cache(maxsize=1)
-def _private_key(seed: bytes) -> "EccKey":
+def _private_key(seed: bytes) -> EccKey:
     from Crypto.Protocol.DH import import_x25519_private_key
 
     return import_x25519_private_key(bytes(SigningKey(seed).to_curve25519_private_key()))
 
 
-def _cipher(secret: bytes) -> "ChaCha20Poly1305Cipher":
+def _cipher(secret: bytes) -> ChaCha20Poly1305Cipher:
     from Crypto.Cipher import ChaCha20_Poly1305
 
     return ChaCha20_Poly1305.new(key=secret, nonce=bytes(12))  # each key encrypts once

@@ -1,13 +1,9 @@
 """A value that carries its own proof, so that it verifies wherever it is copied."""
 
-from typing import TypeVar
-
 from msgspec import Struct
 
 from agent_neo.identity.keys import Key, verify
 from agent_neo.runtime.codec import decode, encode
-
-T = TypeVar("T", bound=Struct)
 
 
 class Signed(Struct, frozen=True, array_like=True):
@@ -18,10 +14,10 @@ class Signed(Struct, frozen=True, array_like=True):
     signature: bytes
 
     @classmethod
-    def by(cls, key: Key, purpose: str, value: Struct) -> "Signed":
+    def by(cls, key: Key, purpose: str, value: Struct) -> Signed:
         payload = encode(value)
         return cls(key.did, payload, key.sign(purpose, payload))
 
-    def open(self, purpose: str, shape: type[T]) -> T:
+    def open[T: Struct](self, purpose: str, shape: type[T]) -> T:
         verify(self.author, purpose, self.payload, self.signature)
         return decode(self.payload, shape)

@@ -91,7 +91,7 @@ class Coordination:
             self._ranking = sorted(trusted, key=self._fitness, reverse=True)
         return [node for node in self._ranking if only_on in (None, node)]
 
-    async def run(self, job: Job, watch: Callable[["Coordinator"], None] = lambda coordinator: None) -> None:
+    async def run(self, job: Job, watch: Callable[[Coordinator], None] = lambda coordinator: None) -> None:
         """Until the job is over. `watch` is called at every step, and may raise to stop early."""
         coordinator = self._running[job.id] = Coordinator(self, job)
         try:
@@ -150,7 +150,7 @@ class Coordinator:
         self._unrecorded: deque[asyncio.Future[Any]] = deque()
         self._worked_s = self._renewed_s = self._services.clock.now_s()
 
-    async def run(self, watch: Callable[["Coordinator"], None]) -> None:
+    async def run(self, watch: Callable[[Coordinator], None]) -> None:
         while True:
             self.wake.clear()
             while self._unrecorded and self._unrecorded[0].done():

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-from typing import TypeVar
 
 from agent_neo.feature import Services
 from agent_neo.identity.signed import Signed
@@ -24,8 +23,6 @@ from agent_neo.metabolism.duties.records import DutyHanded, Fate
 from agent_neo.metabolism.report import report_of
 from agent_neo.runtime.codec import encode
 from agent_neo.runtime.limits import DUTY_JOBS_RUNNING_MAX
-
-A = TypeVar("A", HandOverAnswer, JobTold)
 
 ASK_AGAIN_S = 30.0
 ANSWER_S = 10.0
@@ -181,7 +178,7 @@ class Placing:
     def _lend(self, cid: str) -> bytes | None:
         return next(filter(None, (loan.block(cid) for loan in list(self._loans.values()))), None)
 
-    async def _ask(
+    async def _ask[A: (HandOverAnswer, JobTold)](
         self, node: str, question: HandOver | JobAsked, job: str, kind: type[A], wait_s: float
     ) -> A | None:
         def answer() -> A | None:

@@ -2,15 +2,13 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from agent_neo.identity.signed import Signed
 from agent_neo.jobs.skill import Limits, Skill
 from agent_neo.runtime.limits import BLOCK_BYTES, JOB_INPUTS_MAX, LEASE_INPUTS_MAX
-
-T = TypeVar("T")
 
 _MSGPACK_HEADER_BYTES = 5
 
@@ -55,7 +53,7 @@ class InputList(PackList, frozen=True):
     unusable: list[tuple[str, str]]  # the files that could not be packed, and why
 
 
-def grouped(
+def grouped[T](
     items: Iterable[T], size_of: Callable[[T], int], count_max: int, bytes_max: int
 ) -> Iterator[list[T]]:
     """In order. An item that is too large for any group has one to itself."""
@@ -71,7 +69,7 @@ def grouped(
         yield group
 
 
-def in_packs(inputs: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+def in_packs[T](inputs: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
     room_bytes = BLOCK_BYTES - _MSGPACK_HEADER_BYTES
     return grouped(inputs, lambda one: size_of(one) + _MSGPACK_HEADER_BYTES, LEASE_INPUTS_MAX, room_bytes)
 

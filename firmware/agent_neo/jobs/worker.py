@@ -25,7 +25,7 @@ class _Held:
     coordinator: Peer
     job: str
     lease: Lease
-    task: "asyncio.Task[None]"
+    task: asyncio.Task[None]
     renewed_s: float
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from msgspec import Struct
 
@@ -18,17 +18,16 @@ from agent_neo.runtime.errors import Invalid
 
 log = logging.getLogger(__name__)
 
-B_co = TypeVar("B_co", bound=Body, covariant=True)
 
 APPLYING_COST = 50  # in records passed over
 
 
 @dataclass(frozen=True, slots=True)
-class Entry(Generic[B_co]):
+class Entry[B: Body]:
     ref: Ref
     author: Member
     time_ms: int
-    body: B_co
+    body: B
 
 
 class Fold(Protocol):

@@ -28,7 +28,7 @@ class Enrolled(Body, frozen=True):
     salt: bytes = b""  # with it, a node's owner can derive the node's key again
 
     @classmethod
-    def of(cls, member: Key, role: Role, name: str, sponsor: str, salt: bytes = b"") -> "Enrolled":
+    def of(cls, member: Key, role: Role, name: str, sponsor: str, salt: bytes = b"") -> Enrolled:
         return cls(member.did, role, name, member.sign("consent", f"{role} {sponsor}".encode()), salt)
 
     def consents_to(self, sponsor: str) -> bool:

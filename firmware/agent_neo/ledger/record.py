@@ -24,14 +24,14 @@ class LogId(Struct, frozen=True, array_like=True, order=True, cache_hash=True, f
     branch: Annotated[str, Meta(pattern=r"\A([1-9][0-9]{0,17}-[0-9a-f]{32})?\Z")] = ""
 
     @property
-    def trunk(self) -> "LogId":
+    def trunk(self) -> LogId:
         return LogId(self.author, self.stream, self.epoch) if self.branch else self
 
     @property
     def first_seq(self) -> int:
         return int(self.branch.partition("-")[0] or 1)
 
-    def branching(self, seq: int, hash: bytes) -> "LogId":
+    def branching(self, seq: int, hash: bytes) -> LogId:
         return structs.replace(self, branch=f"{seq}-{hash.hex()[:32]}")
 
 
@@ -98,13 +98,13 @@ class Batch(Struct, frozen=True, array_like=True):
         chain = accumulate(self.records, lambda hash, data: _chain(hash, [data]), initial=self.previous_hash)
         return enumerate(chain, self.first_seq - 1)
 
-    def starting_at(self, seq: int) -> "Batch":
+    def starting_at(self, seq: int) -> Batch:
         if seq <= self.first_seq:
             return self
         records = self.records[seq - self.first_seq :]
         return Batch(self.log, seq, self.hash_at(seq - 1), records, self.hash, self.signature)
 
-    def filed_under(self, log: LogId) -> "Batch":
+    def filed_under(self, log: LogId) -> Batch:
         return structs.replace(self, log=log)
 
     def may_hold(self, kinds: Iterable[str]) -> bool:

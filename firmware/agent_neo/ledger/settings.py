@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
 from msgspec import Meta
 
@@ -16,13 +16,11 @@ from agent_neo.ledger.record import Ref
 from agent_neo.ledger.spans import Seq
 from agent_neo.runtime.errors import BadInput
 
-T = TypeVar("T")
-
 SERIAL_PATTERN = r"\A[0-9a-z]{1,64}\Z"
 
 
 @dataclass(frozen=True)
-class Setting(Generic[T]):
+class Setting[T]:
     """Values are stored as text, so a release that does not know a setting still carries it."""
 
     name: str
@@ -144,7 +142,7 @@ class Settings:
         """The record that last changed it for this very member."""
         return self._latest.get((member.owner, member.did, setting.name), (0, None, None))[1]
 
-    def get(self, setting: Setting[T], member: Member) -> T:
+    def get[T](self, setting: Setting[T], member: Member) -> T:
         try:
             return setting.parse(self.lookup(setting, member)[0])
         except ValueError:

@@ -13,11 +13,11 @@ class Spans(Struct, frozen=True, array_like=True, gc=False):
     ranges: tuple[tuple[Seq, Seq], ...] = ()  # first and last; in order, and neither touching nor empty
 
     @classmethod
-    def of(cls, first: int, last: int) -> "Spans":
+    def of(cls, first: int, last: int) -> Spans:
         return cls(((first, last),)) if first <= last else NONE
 
     @classmethod
-    def joining(cls, ranges: Iterable[tuple[int, int]]) -> "Spans":
+    def joining(cls, ranges: Iterable[tuple[int, int]]) -> Spans:
         """From ranges in any order, such as a peer's."""
         joined: list[tuple[int, int]] = []
         for first, last in sorted(ranges):
@@ -38,7 +38,7 @@ class Spans(Struct, frozen=True, array_like=True, gc=False):
     def next_from(self, seq: int) -> int | None:
         return next((max(first, seq) for first, last in self.ranges if last >= seq), None)
 
-    def up_to(self, last: int) -> "Spans":
+    def up_to(self, last: int) -> Spans:
         return self if last >= self.last else self - Spans.of(last + 1, SEQ_MAX)
 
     def __contains__(self, seq: int) -> bool:
@@ -47,16 +47,16 @@ class Spans(Struct, frozen=True, array_like=True, gc=False):
     def __bool__(self) -> bool:
         return bool(self.ranges)
 
-    def __or__(self, other: "Spans") -> "Spans":
+    def __or__(self, other: Spans) -> Spans:
         mine, theirs = self.ranges, other.ranges
         if len(mine) == len(theirs) == 1 and mine[0][0] <= theirs[0][0] <= mine[0][1] + 1 <= theirs[0][1]:
             return Spans(((mine[0][0], theirs[0][1]),))  # a log that grows, as at every commit
         return Spans.joining(mine + theirs)
 
-    def __and__(self, other: "Spans") -> "Spans":
+    def __and__(self, other: Spans) -> Spans:
         return self - (self - other)
 
-    def __sub__(self, other: "Spans") -> "Spans":
+    def __sub__(self, other: Spans) -> Spans:
         left, holes, place = [], other.ranges, 0
         for first, last in self.ranges:
             while place < len(holes) and holes[place][0] <= last:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from agent_neo.identity.keys import Key
 from agent_neo.ledger.kinds import Body
@@ -13,8 +13,6 @@ from agent_neo.ledger.storage.scribe import Scribe
 from agent_neo.ledger.transaction import Transaction
 from agent_neo.runtime.errors import NeoError
 from agent_neo.runtime.limits import COMMIT_QUEUE_MAX
-
-T = TypeVar("T")
 
 _Queue = list[tuple[Callable[[Transaction], Any], "asyncio.Future[Any]"]]
 
@@ -31,7 +29,7 @@ class Writer:
 
     def append(
         self, *bodies: Body, after: Sequence[Ref] = (), key: Key | None = None, stamps: Sequence[Stamp] = ()
-    ) -> "asyncio.Future[Ref]":
+    ) -> asyncio.Future[Ref]:
         """Done once the records are durable and folded. Records keep the order and time of these calls."""
         stamps = stamps or [self._ledger.stamp()] * len(bodies)
         queue = self._queue if self._held is None else self._held
@@ -41,7 +39,7 @@ class Writer:
     def is_overloaded(self) -> bool:
         return len(self._queue) > COMMIT_QUEUE_MAX // 8
 
-    def receive(self, batches: Sequence[tuple[Batch, bool]]) -> "asyncio.Future[None]":
+    def receive(self, batches: Sequence[tuple[Batch, bool]]) -> asyncio.Future[None]:
         """Each comes with whether its sender has the record before. Fails at the first that is wrong."""
 
         def step(change: Transaction) -> None:
@@ -59,7 +57,7 @@ class Writer:
         self._held = None
         self._wake()
 
-    async def upkeep(self, prepare: Callable[[Scribe], Callable[[], T]]) -> T:
+    async def upkeep[T](self, prepare: Callable[[Scribe], Callable[[], T]]) -> T:
         """Runs what `prepare` returns in a thread, between two commits."""
 
         async def work() -> T:
@@ -81,7 +79,7 @@ class Writer:
         async with self.turn:
             pass
 
-    def _submit(self, queue: _Queue, step: Callable[[Transaction], T]) -> "asyncio.Future[T]":
+    def _submit[T](self, queue: _Queue, step: Callable[[Transaction], T]) -> asyncio.Future[T]:
         if len(queue) >= COMMIT_QUEUE_MAX:
             raise NeoError("The ledger's disk is not keeping up. Check the card.")
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()

@@ -26,7 +26,7 @@ class Extent(Struct, frozen=True, array_like=True):
     hash: bytes = b""  # at the last of them, if it is the head
 
     @classmethod
-    def of(cls, log: LogId, spans: Spans, hash: bytes = b"") -> "Extent":
+    def of(cls, log: LogId, spans: Spans, hash: bytes = b"") -> Extent:
         return cls(log, spans.ranges[-SPANS_TOLD_MAX:], hash)
 
     @property

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from agent_neo.blobs.store import BlobStore
 from agent_neo.identity.keys import Key
@@ -30,9 +30,6 @@ from agent_neo.runtime.errors import Invalid, Malformed
 from agent_neo.runtime.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
-
-M = TypeVar("M", bound=Message)
-T = TypeVar("T")
 
 
 class Mesh:
@@ -115,18 +112,18 @@ class Mesh:
         """The copies that came of what had come already."""
         return self.tree.duplicates + self.router.replays.refused
 
-    def setting(self, setting: Setting[T]) -> T:
+    def setting[T](self, setting: Setting[T]) -> T:
         return self._settings.get(setting, self.member)
 
-    def setting_of(self, setting: Setting[T], member: Member) -> T:
+    def setting_of[T](self, setting: Setting[T], member: Member) -> T:
         return self._settings.get(setting, member)
 
-    def on(
+    def on[M: Message](
         self, kind: type[M], handler: Callable[[Peer, M], None], *, from_other_owners: bool = False
     ) -> None:
         self._handlers[kind.kind] = (kind, handler, from_other_owners)
 
-    def on_link(self, kind: type[M], handler: Callable[[Peer, M], None]) -> None:
+    def on_link[M: Message](self, kind: type[M], handler: Callable[[Peer, M], None]) -> None:
         """For what only a neighbour may say."""
 
         def handle(peer: Peer, message: M) -> None:

@@ -34,7 +34,7 @@ METERED_COMPARE_EVERY_S = 6 * 3600.0
 
 class Replication:
     def __init__(
-        self, mesh: "Mesh", ledger: Ledger, writer: Writer, settings: Settings, scheduler: Scheduler
+        self, mesh: Mesh, ledger: Ledger, writer: Writer, settings: Settings, scheduler: Scheduler
     ) -> None:
         #: Off for a command that has no use for journals, so that it need not wait for them.
         self.takes_journals = True
@@ -107,7 +107,7 @@ class Replication:
     def store(
         self, peer: Peer, batches: list[tuple[Batch, bool]], done: Callable[[NeoError | None], None]
     ) -> None:
-        def written(write: "asyncio.Future[None]") -> None:
+        def written(write: asyncio.Future[None]) -> None:
             error = None if write.cancelled() else write.exception()
             if error is not None and not isinstance(error, NeoError):
                 self._scheduler.report("Storing records", error)

@@ -38,7 +38,7 @@ class Push(Message, frozen=True, array_like=True):
     shapes: bool = False  # it comes straight down the tree from its author
 
     @classmethod
-    def of(cls, batch: Batch, shapes: bool = False) -> "Push":
+    def of(cls, batch: Batch, shapes: bool = False) -> Push:
         log = batch.log if batch.first_seq == 1 else tag_of(batch.log)
         return cls(log, batch.first_seq, list(batch.records), batch.signature, shapes)
 

@@ -65,7 +65,7 @@ class Readings:
     async def _save_batch(self) -> None:
         readings, stamps = zip(*islice(self._unsaved, BATCH_RECORDS_MAX), strict=True)
 
-        def forget(saving: "asyncio.Future[Ref]") -> None:
+        def forget(saving: asyncio.Future[Ref]) -> None:
             self._saving = None
             if not saving.exception():
                 for _ in readings:

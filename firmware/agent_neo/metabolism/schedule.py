@@ -73,7 +73,7 @@ class _Moment:
     offset_s: float
 
     @classmethod
-    def parse(cls, text: str) -> "_Moment":
+    def parse(cls, text: str) -> _Moment:
         if clock := re.fullmatch(_CLOCK, text):
             hour, minute, second = (int(part or 0) for part in clock.groups())
             if max(minute, second) > 59 or (clock_s := 3600 * hour + 60 * minute + second) > DAY_S:

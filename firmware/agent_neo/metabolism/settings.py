@@ -32,7 +32,7 @@ def _zone(text: str) -> tzinfo:
         return UTC
     try:
         return ZoneInfo(text)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except ZoneInfoNotFoundError, ValueError, OSError:
         spelled = text.lower().replace(" ", "_")
         if name := next((name for name in available_timezones() if name.lower() == spelled), None):
             return ZoneInfo(name)

@@ -43,7 +43,7 @@ class Statement(Message, frozen=True):
     skills: list[SkillCost]
 
 
-def budget_feature(services: Services, metabolism: "Metabolism") -> Feature:
+def budget_feature(services: Services, metabolism: Metabolism) -> Feature:
     def answer(asker: Peer, _: StatementWanted) -> None:
         metabolism.sense()
         budget, cpu, flash = metabolism.budget, metabolism.cpu, metabolism.flash

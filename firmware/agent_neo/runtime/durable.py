@@ -7,13 +7,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
 from agent_neo.runtime.errors import NeoError
-
-T = TypeVar("T")
 
 UNFINISHED_SUFFIX = ".unfinished"
 _BINARY = getattr(os, "O_BINARY", 0)  # Windows would otherwise translate line ends
@@ -130,7 +127,7 @@ def write_json(path: Path, version: int, value: msgspec.Struct) -> None:
     write_file(path, msgspec.json.format(msgspec.json.encode(document)) + b"\n")
 
 
-def read_json(path: Path, version: int, shape: type[T]) -> T:
+def read_json[T](path: Path, version: int, shape: type[T]) -> T:
     try:
         data = path.read_bytes()
         found = msgspec.json.decode(data, type=_Versioned).version

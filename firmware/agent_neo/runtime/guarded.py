@@ -13,14 +13,12 @@ from functools import lru_cache
 from hashlib import sha256
 from itertools import zip_longest
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 from agent_neo.runtime.codec import decode, encode
 from agent_neo.runtime.durable import write_file
 from agent_neo.runtime.errors import Damaged, Invalid, NeoError
 from agent_neo.runtime.limits import RING_PAGES_MAX
-
-T = TypeVar("T")
 
 PAGE_BYTES = 4096
 STRIPE_PAGES = 32
@@ -126,7 +124,7 @@ def save_state(path: Path, value: object) -> None:
     write_file(path, pack_state(value))
 
 
-def load_state(path: Path, shape: type[T]) -> T | None:
+def load_state[T](path: Path, shape: type[T]) -> T | None:
     """None if it is missing or lost."""
     with suppress(FileNotFoundError, Damaged, Invalid, zlib.error):
         return decode(zlib.decompress(read_guarded(path)), shape)

@@ -1,12 +1,7 @@
 """A bounded memory of what was used last."""
 
-from typing import Generic, TypeVar
 
-K = TypeVar("K")
-V = TypeVar("V")
-
-
-class Recent(Generic[K, V]):
+class Recent[K, V]:
     def __init__(self, size_max: int) -> None:
         self._size_max = size_max
         self._items: dict[K, V] = {}

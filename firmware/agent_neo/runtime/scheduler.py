@@ -88,15 +88,15 @@ class Scheduler:
             if tripwire.when() is None and not self.affords(priority):
                 tripwire.reschedule(0)
 
-    def alarm(self, name: str, ring: Callable[[], None]) -> "Alarm":
+    def alarm(self, name: str, ring: Callable[[], None]) -> Alarm:
         return Alarm(self, name, ring)
 
-    def spawn(self, name: str, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+    def spawn(self, name: str, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         async def supervised() -> None:
             with self.contained(name):
                 await work
 
-        def forget(task: "asyncio.Task[None]") -> None:
+        def forget(task: asyncio.Task[None]) -> None:
             del self._tasks[task]
             work.close()  # a task cancelled before its first step never awaited it
 

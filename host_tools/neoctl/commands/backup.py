@@ -95,10 +95,10 @@ def _clean_up_when_terminated() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
-def _extent(contents: "Contents") -> str:
+def _extent(contents: Contents) -> str:
     return f"{count_of(contents.files, 'file')} ({contents.size_bytes / MIB:,.1f} MiB)"
 
 
-def _summary(file: Path, folder: Path, role: str, contents: "Contents") -> dict[str, object]:
+def _summary(file: Path, folder: Path, role: str, contents: Contents) -> dict[str, object]:
     place = {"file": shown(file), "folder": shown(folder), "role": role}
     return {**place, "files": contents.files, "bytes": contents.size_bytes}

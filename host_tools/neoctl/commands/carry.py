@@ -55,7 +55,7 @@ def visit(
 
     named, room = _checked(blob), _bytes(max_mb)
 
-    async def work(session: Session) -> "Outcome":
+    async def work(session: Session) -> Outcome:
         outcome = await Visit(session, named, room).make()
         Dispatch(session).tidy()
         return outcome
@@ -97,7 +97,7 @@ def export(
     named, room = _checked(blob), _bytes(max_mb)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no unfinished file stays on the stick
 
-    def write(credentials: Credentials, ledger: Ledger, needed: list[str]) -> tuple["Exported", list[str]]:
+    def write(credentials: Credentials, ledger: Ledger, needed: list[str]) -> tuple[Exported, list[str]]:
         credentials.require_enrolment(ledger.membership.members)
         done = export_file(file, ledger, credentials.key, [*named, *needed], room)
         return done, [f"{loss}. See `neoctl ledger verify`." for loss in describe_missing(ledger)]

@@ -4,7 +4,7 @@ import csv
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 import typer
@@ -24,8 +24,6 @@ from neoctl.planning.station import Gauge, GaugeFault, Station
 from neoctl.planning.weather import Weather, read_weather
 from neoctl.planning.year import Outcome, Year
 from neoctl.printing import print_json, print_table, say
-
-T = TypeVar("T")
 
 app = typer.Typer()
 
@@ -148,7 +146,7 @@ def plan(
         say(f"The battery began full and ends at {left:.0%}, so a second year would start worse.")
 
 
-def _parsed(setting: Setting[T], text: str) -> T:
+def _parsed[T](setting: Setting[T], text: str) -> T:
     return setting.parse(setting.checked(text))
 
 

@@ -6,14 +6,12 @@ import selectors
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Executor
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 from unittest.mock import patch
 
 from nacl import bindings
 
 from agent_neo.runtime import chance
-
-T = TypeVar("T")
 
 CARD_S = 0.01  # what a thread's work takes, which is nearly always a sync
 
@@ -36,9 +34,9 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def time(self) -> float:
         return self._skipping.now_s
 
-    def run_in_executor(  # type: ignore[override]
+    def run_in_executor[T](  # type: ignore[override]
         self, executor: Executor | None, func: Callable[..., T], *args: Any
-    ) -> "asyncio.Future[T]":
+    ) -> asyncio.Future[T]:
         """It is done at once and known later, so power may fail in between."""
         future: asyncio.Future[T] = self.create_future()
         result = func(*args)
@@ -46,7 +44,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         return future
 
 
-def run_virtually(seed: int, main: Coroutine[Any, Any, T]) -> T:
+def run_virtually[T](seed: int, main: Coroutine[Any, Any, T]) -> T:
     """Nothing is synced to disk, and a signature that many nodes check is worked out once."""
     with (
         patch.object(chance, "source", random.Random(seed)),

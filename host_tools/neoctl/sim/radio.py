@@ -95,7 +95,7 @@ class Antenna:
 
 class _End:
     via = Antenna.via
-    other: "_End"
+    other: _End
 
     def __init__(self, antenna: Antenna, peer: Peer, path: Path, is_dialled: bool) -> None:
         self.peer = peer

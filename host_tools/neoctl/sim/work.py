@@ -57,7 +57,7 @@ class Work:
         await services.writer.append(Ran(receipt))
         return Delivery(job, lease.id, receipt, encoded)
 
-    def submit(self, inputs: list[bytes]) -> "tuple[str, asyncio.Future[Ref]]":
+    def submit(self, inputs: list[bytes]) -> tuple[str, asyncio.Future[Ref]]:
         """The job's id, and its being recorded."""
         services, blobs = self._services, self._services.blobs
         listed = InputList(1, [Pack(blobs.put(encode(inputs)), len(inputs))], [""] * len(inputs), [])

@@ -28,7 +28,7 @@ class CommandGauge:
             if not output.startswith(b"{"):
                 return Sample(float(output.removesuffix(b"%")))
             printed = msgspec.json.decode(output, type=_Printed)
-        except (ValueError, msgspec.DecodeError):
+        except ValueError, msgspec.DecodeError:
             shown = output[:40].decode(errors="replace")
             raise ValueError(
                 f"it printed {shown!r}, not a percentage or JSON with `pct` or `volts`"

@@ -3,11 +3,9 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from agent_neo.runtime.errors import NeoError
-
-T = TypeVar("T")
 
 SHUTDOWN_S = 60  # an alarm that rings while the board is still going down starts nothing
 ATTEMPTS = 3
@@ -76,7 +74,7 @@ class Alarm:
         if self._device.read_alarm() is not None:
             raise ValueError("it reads back as still set")
 
-    def _insist(self, what: str, attempt: Callable[[], T]) -> T:
+    def _insist[T](self, what: str, attempt: Callable[[], T]) -> T:
         for tried in range(ATTEMPTS):
             time.sleep(RETRY_S * tried)
             try:

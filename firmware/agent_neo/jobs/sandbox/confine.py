@@ -17,7 +17,7 @@ _NICENESS = 10
 _libc = ctypes.CDLL(None)
 _libc.__errno_location.restype = ctypes.POINTER(ctypes.c_int)
 
-# The names for x86-64, aarch64 and 32-bit ARM together: libseccomp skips those that a machine lacks.
+# The names for all architectures together: libseccomp skips those that a machine lacks.
 # Nothing here makes or closes a descriptor, takes a path, or reaches another process.
 ALLOWED_SYSCALLS = (
     *("read", "write", "writev"),

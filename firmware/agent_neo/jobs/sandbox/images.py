@@ -49,7 +49,7 @@ class ImageReader:
             if image.width * image.height > IMAGE_PIXELS_MAX:
                 raise Image.DecompressionBombError
             values = self._values(image, self._layout)
-        except (Failure, MemoryError):
+        except Failure, MemoryError:
             raise
         except UnidentifiedImageError:
             cause = "The file is not a .npy tensor or a readable image (PNG, JPEG, BMP, GIF, WebP, TIFF)."
@@ -84,7 +84,7 @@ class ImageReader:
                 image = Image.alpha_composite(Image.new("RGBA", size, "white"), image)
         else:
             image = _resized(_converted(image, "L" if image.mode in ("1", "L") else "RGB"), size)
-        return self._by_level.take(np.asarray(_converted(image, mode)))
+        return np.asarray(self._by_level.take(np.asarray(_converted(image, mode))))
 
     def _from_brightness(self, brightness: Array) -> Array:
         return self._port.from_real(self._black + brightness * (self._white - self._black))

@@ -1,15 +1,10 @@
 """The inference runtime, and what it must learn about the machine while files can still be read."""
 
-import platform
 from collections.abc import Sequence
 from typing import Any
 
 import flatbuffers
-
-if platform.machine() == "armv7l":
-    from tflite_runtime.interpreter import Interpreter
-else:
-    from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter
 
 _RELU = 19  # in the TFLite schema's BuiltinOperator
 

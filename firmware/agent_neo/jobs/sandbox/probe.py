@@ -26,7 +26,7 @@ def run(data: bytes) -> list[str]:
     for name, attempt in _TRIES.items():
         try:
             attempt()
-        except (OSError, ValueError):  # `setrlimit` raises the second for EPERM
+        except OSError, ValueError:  # `setrlimit` raises the second for EPERM
             continue
         escapes.append(f"A skill was able to {name}.")
     return escapes

@@ -27,7 +27,7 @@ def checked(frame: bytes, kind: SkillKind | None) -> Outcome:
             return Outcome(outcome.tensors, outcome.label)
         if kind == "python" and outcome.json and len(outcome.json) <= OUTPUT_BYTES_MAX:
             return _checked_json(outcome.json)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+    except msgspec.DecodeError, UnicodeError, RecursionError:
         return MALFORMED
     return MALFORMED if kind else Outcome()
 

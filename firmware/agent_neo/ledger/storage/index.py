@@ -2,12 +2,10 @@
 
 from bisect import bisect_left, insort
 from operator import itemgetter
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from agent_neo.ledger.record import LogId
 from agent_neo.ledger.spans import NONE, Spans
-
-P = TypeVar("P")
 
 _last = itemgetter(0)
 
@@ -19,7 +17,7 @@ class Held(NamedTuple):
     seq: int = 0  # of its head, which damage does not take back
     hash: bytes = b""
 
-    def __or__(self, other: "Held") -> "Held":
+    def __or__(self, other: Held) -> Held:
         head = self if self.seq >= other.seq else other
         return Held(self.spans | other.spans, head.seq, head.hash)
 
@@ -27,7 +25,7 @@ class Held(NamedTuple):
 NOTHING = Held()
 
 
-class Index(Generic[P]):
+class Index[P]:
     """Places may overlap, as when a peer's batch fills a gap and runs on past it."""
 
     def __init__(self) -> None:

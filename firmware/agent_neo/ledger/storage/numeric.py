@@ -63,7 +63,7 @@ def _best_scale(sample: Words) -> float:
     floats = _as_floats(sample)
 
     def cost_bits(scale: float) -> float:
-        corrections = map(sub, sample, _quotients(_digits(floats, scale), scale))
+        corrections = map(sub, sample, _quotients(_digits(floats, scale), scale), strict=False)
         return len(sample) * log2(scale) + 2 * sum(map(int.bit_length, corrections))
 
     # Averages such as 20.5333333333333 are short decimals once tripled.
@@ -108,7 +108,7 @@ class Deltas(Struct, array_like=True, forbid_unknown_fields=True, tag=1):
 
     @classmethod
     def write(cls, words: Words, write: Write) -> Self:
-        return cls(words[0], Planes.write(list(map(sub, words[1:], words)), write))
+        return cls(words[0], Planes.write(list(map(sub, words[1:], words, strict=False)), write))
 
     def read(self, count: int, read: Read) -> Words:
         return to_words(to_bytes(list(accumulate(self.steps.read(count - 1, read), initial=self.first))))
@@ -125,12 +125,14 @@ class Decimals(Struct, array_like=True, forbid_unknown_fields=True, tag=2):
     def write(cls, words: Words, write: Write) -> Self:
         scale = _best_scale(_sample(words))
         digits = _digits(_as_floats(words), scale)
-        corrections = list(map(sub, words, _quotients(digits, scale)))
+        corrections = list(map(sub, words, _quotients(digits, scale), strict=False))
         return cls(scale, Deltas.write(digits, write), Planes.write(corrections, write))
 
     def read(self, count: int, read: Read) -> Words:
         digits = self.digits.read(count, read)
-        return list(map(add, _quotients(digits, self.scale), self.corrections.read(count, read)))
+        return list(
+            map(add, _quotients(digits, self.scale), self.corrections.read(count, read), strict=False)
+        )
 
 
 class Table(Struct, array_like=True, forbid_unknown_fields=True, tag=3):

@@ -52,7 +52,7 @@ class Ring(NamedTuple):
     lap: int
 
     @classmethod
-    def found_in(cls, path: Path, pages: Sequence[bytes], sealed_lap: int) -> "Ring":
+    def found_in(cls, path: Path, pages: Sequence[bytes], sealed_lap: int) -> Ring:
         headers = [header for number, page in enumerate(pages) if (header := _header(path, number, page))]
         laps = (header.lap if header.parts else header.lap + 1 for header in headers)
         return cls(path, headers[0].ring_pages if headers else 0, max(sealed_lap + 1, *laps, 1))

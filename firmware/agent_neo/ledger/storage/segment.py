@@ -33,7 +33,7 @@ class Name(NamedTuple):
     generation: int  # a rewrite supersedes each segment of a lower generation within its laps
 
     @classmethod
-    def parse(cls, text: str) -> "Name | None":
+    def parse(cls, text: str) -> Name | None:
         found = re.fullmatch(r"([0-9]{8})-([0-9]{8})-([0-9]+)\.seg", text)
         return cls(*map(int, found.groups())) if found else None
 

@@ -128,7 +128,7 @@ class Discovery:
         self._began_asking_s = -math.inf
         self._mesh.changed()
 
-    def _begin_asking(self, mdns: "Mdns") -> None:
+    def _begin_asking(self, mdns: Mdns) -> None:
         self._mdns, self._began_asking_s, self._ask_after_s = mdns, self._now_s(), ASK_FIRST_S
         if self._others:  # nodes often start together, and then one public answer serves them all
             mdns.ask_everyone(in_private=self._mesh.member.role == "host")

@@ -106,7 +106,7 @@ class Runner:
             self._set_trouble(DISK_FULL if self.folder.free_bytes() < least_bytes else "")
         return self._node.hold(self.name) or self._trouble or None
 
-    async def sleep(self, seconds: float, unless: "asyncio.Future[Exit] | None" = None) -> None:
+    async def sleep(self, seconds: float, unless: asyncio.Future[Exit] | None = None) -> None:
         events: list[asyncio.Future[Any]] = [self._wake, *filter(None, [unless])]
         # A millisecond more, since the time of day is rounded down to one.
         await asyncio.wait(events, timeout=max(seconds, 0) + 0.001, return_when=asyncio.FIRST_COMPLETED)

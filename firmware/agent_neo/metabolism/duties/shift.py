@@ -32,7 +32,7 @@ class Post(Protocol):
 
     def why_not(self, duty: Duty) -> str | None: ...
 
-    async def sleep(self, seconds: float, unless: "asyncio.Future[Exit] | None" = None) -> None:
+    async def sleep(self, seconds: float, unless: asyncio.Future[Exit] | None = None) -> None:
         """Ends early if `why_not` or the clock may have changed."""
 
     async def launch(self, duty: Duty, environment: dict[str, str]) -> Process: ...
