@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from agent_neo.hardware.batteries.drivers import open_gauge, pace_s
 from agent_neo.hardware.board import Board
@@ -93,7 +93,7 @@ class Devices:
         self.led = _NoLed()
         self._opened.close()
 
-    def _watched(self) -> tuple[Watched[object], ...]:
+    def _watched(self) -> tuple[Watched[Any], ...]:
         return (self.battery, self.thermometer, self.supply, *self.sensors.values())
 
     def _open_led(self, gpio: int) -> None:

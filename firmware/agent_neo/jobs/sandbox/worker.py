@@ -1,7 +1,6 @@
 """neod's handle on one child: starts it, feeds it, meters it and explains its death."""
 
 import asyncio
-import fcntl
 import os
 import signal
 import socket
@@ -14,6 +13,7 @@ from typing import Self
 import msgspec
 
 from agent_neo.jobs.sandbox import replies, wire
+from agent_neo.jobs.sandbox.kernel import Seal, add_seals, create_memory_file, open_pidfd, send_signal
 from agent_neo.jobs.sandbox.launcher import Launcher, ParentLost
 from agent_neo.jobs.sandbox.program import LoadError, Program, SandboxError
 from agent_neo.jobs.sandbox.watchdog import Watchdog
@@ -23,7 +23,7 @@ from agent_neo.runtime.limits import BLOB_BYTES_MAX, KIB, MIB, PYTHON_SKILL_BYTE
 
 _SETUP_LIMITS = Limits(cpu_seconds=60)  # our own code, importing from a slow card
 _LOAD_CPU_SECONDS_MIN = 1.0  # a tight limit on each input must not stop the skill from loading
-_FIXED_SIZE = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
+_FIXED_SIZE = Seal.SHRINK | Seal.GROW | Seal.SEAL
 
 
 @dataclass(slots=True)
@@ -40,7 +40,7 @@ class Worker:
     ) -> None:
         self._limits, self._leash, self._channel, self._outbox = limits, leash, channel, outbox
         try:
-            self._pidfd = os.pidfd_open(pid)
+            self._pidfd = open_pidfd(pid)
         except ProcessLookupError:
             raise ParentLost from None
         self._pid = pid
@@ -57,7 +57,7 @@ class Worker:
             await _fill(code, program)
             shared = _memory_file("outbox", passed_on)
             os.ftruncate(shared, wire.OUTBOX_BYTES)
-            fcntl.fcntl(shared, fcntl.F_ADD_SEALS, _FIXED_SIZE)  # or the child could give neod a SIGBUS
+            add_seals(shared, _FIXED_SIZE)  # or the child could give neod a SIGBUS
             outbox = wire.Outbox(shared)
             kept.callback(outbox.close)
             channel, far_end = socket.socketpair()
@@ -191,11 +191,11 @@ class Worker:
 
     def _signal(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self._pidfd, number)
+            send_signal(self._pidfd, number)
 
 
 def _memory_file(name: str, stack: ExitStack) -> int:
-    descriptor = os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    descriptor = create_memory_file(name)
     stack.callback(os.close, descriptor)
     return descriptor
 
@@ -208,7 +208,7 @@ async def _fill(descriptor: int, program: Program) -> None:
                 raise _load_error(program, Failure("memory", f"It is larger than {bytes_max // MIB} MiB."))
             file.write(chunk)
             await asyncio.sleep(0)
-    fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, _FIXED_SIZE | fcntl.F_SEAL_WRITE)
+    add_seals(descriptor, _FIXED_SIZE | Seal.WRITE)
 
 
 def _load_error(program: Program, failure: Failure) -> LoadError:
