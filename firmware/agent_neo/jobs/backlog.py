@@ -126,6 +126,8 @@ class Backlog:
         ages_s = {file: max(wall_ns - file.modified_ns, 0) / 1e9 for file in ready}
         is_ripe = any(max(ages_s[file], now_s - look.loose[file]) >= then.batch_s for file in ready)
         if is_ripe or not is_more_coming:
+            if ready and not is_at_rest:  # this opens to us the files that a running duty made private
+                await self._duties.launcher.folder_of(runner.name)
             await self._record(runner.name, ages_s, then)
         if is_at_rest and (is_ripe or not is_more_coming or not loose) and len(loose) < BACKLOG_FILES_MAX:
             look.loose, look.again_s = {}, float("inf")

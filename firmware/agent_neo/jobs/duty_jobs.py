@@ -15,6 +15,7 @@ from agent_neo.jobs.signals import HandOverAnswer, JobTold
 from agent_neo.metabolism.duties.feature import Duties, Load
 
 RETRY_S = 30.0
+SOONEST_S = 0.01  # a timer may ring a hair early, and would then spin
 
 
 class _Errand:
@@ -40,7 +41,7 @@ class _Errand:
         finally:
             self._task = None
             if self._is_poked or again_s < math.inf:
-                self._alarm.within(0 if self._is_poked else again_s)
+                self._alarm.within(0 if self._is_poked else max(again_s, SOONEST_S))
 
 
 class _DutyJobs:

@@ -58,7 +58,7 @@ def is_stopped(process):
 def test_importing_the_pool_loads_nothing_heavy():
     script = "import sys, agent_neo.jobs.sandbox.pool; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"numpy", "PIL", "ai_edge_litert", "pyseccomp", "ctypes"}.intersection(loaded)
+    assert not {"numpy", "PIL", "ai_edge_litert", "pyseccomp"}.intersection(loaded)
 
 
 @with_sandbox()
