@@ -36,8 +36,9 @@ def test_costs_are_learned_and_kept_and_flash_writes_are_rationed(rig):
     assert 0 < skill["cpu_s"] < 1 and skill["peak_bytes"] > 2**20
 
     rig.ctl("config", "set", "flash_mb", 1)
-    big = rig.skill(f"# {'x' * 1_000_000}\ndef run(data): return 1\n")
-    rig.ctl("run", big, rig.inputs({"x": b"1"}), status=None)
+    inputs = rig.inputs({"x": b"1"})
+    for filler in "ab":
+        rig.ctl("run", rig.skill(f"# {filler * 900_000}\ndef run(data): return 1\n"), inputs, "--detach")
     eventually(lambda: rig.status()["a"]["reason"] == "it has written its 1 MB a day to the card")
 
 

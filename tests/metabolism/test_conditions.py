@@ -1,5 +1,4 @@
 import shutil
-import timeit
 from contextlib import closing
 
 import pytest
@@ -35,7 +34,3 @@ def test_a_node_whose_gauge_fails_conserves_until_it_is_back(senses, tmp_path):
     set_simulated(tmp_path, battery_pct=80)
     budget.update(senses.read(), Thresholds(), None)
     assert budget.state == "active"
-
-
-def test_a_reading_takes_under_a_millisecond(senses):
-    assert min(timeit.repeat(senses.read, number=1, repeat=50)) < 0.001

@@ -3,12 +3,15 @@
 import math
 
 from agent_neo.feature import Services
+from agent_neo.ledger.record import LogId
 from agent_neo.mesh.signal import is_guest
 from agent_neo.metabolism.notebook import Notebook
 from agent_neo.metabolism.schedule import DAY_S
 from agent_neo.metabolism.settings import LINGER_S
 
 PATIENCE = 5  # times `linger_s`
+PARTING_S = 3.0  # for its latest records to reach their keepers
+PASSING_ON = "it is passing on its latest records"
 
 
 class Lingering:
@@ -20,6 +23,8 @@ class Lingering:
         self._visited_s = -math.inf
         self._has_host = False
         self._free_since_s: float | None = None
+        self._wrote_s = -math.inf
+        services.ledger.listeners.append(self._note_written)
 
     def watch(self) -> None:
         had_host, self._has_host = self._has_host, any(map(is_guest, self._services.mesh.neighbours))
@@ -43,10 +48,19 @@ class Lingering:
                 return "it is waiting to be told the time"
         if now_s - self._surprised_s < linger_s:
             return "it has just been started"
+        is_fresh = now_s - self._wrote_s < PARTING_S and now_s - self._free_since_s < 10 * PARTING_S
+        if is_fresh and mesh.neighbours:
+            return PASSING_ON
         if now_s - self._free_since_s >= PATIENCE * linger_s:
             return None
         if now_s - self._visited_s < linger_s:
             return "a host is visiting"
         if any(map(mesh.catch_up.is_behind, mesh.catch_up.partners)):
             return "it is catching up with a neighbour"
+        if any(link.backlog_bytes or not link.flow.is_open for link in mesh.neighbours.values()):
+            return PASSING_ON
         return None
+
+    def _note_written(self, logs: set[LogId]) -> None:
+        if any(log.author == self._services.key.did for log in logs):
+            self._wrote_s = self._services.clock.now_s()

@@ -13,7 +13,7 @@ from agent_neo.metabolism.budget import Budget
 from agent_neo.metabolism.duties.feature import Duties
 from agent_neo.metabolism.energy import REVIEW_EVERY_S, Energy
 from agent_neo.metabolism.halting import Halting
-from agent_neo.metabolism.lingering import Lingering
+from agent_neo.metabolism.lingering import PASSING_ON, Lingering
 from agent_neo.metabolism.notebook import Notebook
 from agent_neo.metabolism.planner import SLEEP_S_MAX, Plan
 from agent_neo.metabolism.report import Rhythm, report_of
@@ -67,7 +67,7 @@ class Sleeping:
         self._lingering = Lingering(services, notebook, was_planned=was_planned)
         self._offered_s = self._tried_s = -math.inf
         self._urgent_since_s: float | None = None
-        self._is_button_held = False
+        self._is_button_held = self._sleeps = False
         self._going: asyncio.Task[None] | None = None
         self._seen: tuple[object, ...] = ()
         self._reviewing = services.scheduler.alarm("Planning", self._review)
@@ -164,8 +164,12 @@ class Sleeping:
         needs = sorted([*needs, *self._meetings(time_s)], key=lambda need: need.start_s)
         plan = self.energy.review(time_s, pct, limits, needs, has_work=self._has_work(), sleeps=sleeps)
         self._reviewing.within(max(plan.review_s - time_s, 0.05))
+        self._sleeps = sleeps
         if sleeps or plan.is_low:
-            self.days_left, self.rhythm = plan.days_left, self._rhythm(needs, time_s)
+            self.days_left = plan.days_left
+        # Even with no duty yet, since the host that gives it one may be gone before it says so.
+        if self._services.mesh.setting(SLEEP) or plan.is_low:
+            self.rhythm = self._rhythm(needs, time_s)
         return needs
 
     def _decide(self, needs: list[Need]) -> _Stay | _Go:
@@ -190,13 +194,15 @@ class Sleeping:
             self._lingering.note_needed()
             return _Stay(reason)
         if reason := self._lingering.reason(is_clock_set=self.is_clock_set(), has_surplus=plan.spare_wh > 0):
-            return _Stay(reason, max(self._services.mesh.setting(LINGER_S) / 10, 1))
+            return _Stay(
+                reason, 1 if reason == PASSING_ON else max(self._services.mesh.setting(LINGER_S) / 10, 1)
+            )
         assert plan.wake_s is not None
         is_skipping = any(n.start_s < plan.wake_s and n.name != MEETING for n in needs)
         return _Go("asleep to save its battery" if is_skipping else "asleep between duties", plan.wake_s)
 
     def _why_needed(self, plan: Plan, time_s: float) -> str | None:
-        if self.rhythm is None:
+        if not self._sleeps:
             return "it has no duties" if self._services.mesh.setting(SLEEP) else "`sleep` is off"
         if self._budget.pause:
             return f"it is {self._budget.pause}"
