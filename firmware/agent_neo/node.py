@@ -151,7 +151,7 @@ def _features(
     async def close_devices() -> None:
         devices.close()
 
-    devices = open_devices(board, folder, pressed, held)
+    devices = open_devices(board, folder, pressed, held, notebook.battery_pct)
     timekeeper = Timekeeper(services, devices.clock.read, kept_time)
     duties = Duties(services, machine)
     metabolism = Metabolism(services, board, Senses(devices, folder), machine, duties, timekeeper, notebook)

@@ -64,6 +64,8 @@ async def _hardware(profile: str, folder: Path, is_running: bool) -> list[Check]
         summary += f"; not tested while neod holds them: {', '.join(held)}"
     lines = [("board", False, mistake) for mistake in mistakes] or [("board", True, summary)]
     lines += await asyncio.to_thread(check_devices, board, folder, is_running=is_running)
+    if board.wake and not board.battery and not board.is_battery_unknown:
+        lines.append(("battery", False, "Nothing protects the battery. Name its gauge under [battery]."))
     lines += await check_machine(board, folder, is_running=is_running)
     return [Check(*line) for line in lines]
 

@@ -63,6 +63,8 @@ def list_duties(
     elif rows:
         header = ("DUTY", "NODE", "SCHEDULE", "NEXT", "LAST SUCCESS", "BACKLOG", "STATE", "COMMAND")
         print_table(header, map(_list_row, rows))
+        for row in filter(lambda row: row["stall"], rows):
+            say(f"{row['name']} on {row['node']}: {row['stall']}.")
     else:
         say("Your nodes have no duties. `neoctl duty add --help` shows how to add one.")
 
@@ -170,11 +172,11 @@ def _list_row(row: dict[str, Any]) -> tuple[object, ...]:
             row["name"],
             row["node"],
             row["schedule"],
-            row["next"] and f"{row['next']:%a %H:%M %Z}",
+            row["next"] and f"{row['next']:%F %H:%M %Z}",
             row["last_success"],
         ),
         f"{backlog}, {row['shed_files']:,} shed" if row["then"] else None,
-        f"stalled: {row['stall']}" if row["stall"] else row["state"],
+        "stalled" if row["stall"] else row["state"],
         shlex.join(row["command"]) + (f" (then {row['then']})" if row["then"] else ""),
     )
 

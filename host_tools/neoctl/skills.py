@@ -1,14 +1,18 @@
 """Turns a `.tflite` or `.py` file into a skill in the blob store. Only a node's sandbox parses it."""
 
+import ast
+import asyncio
 import math
 import re
+import sys
 from pathlib import Path
 
 from agent_neo.blobs.store import BlobStore
-from agent_neo.jobs.skill import Skill, SkillKind
+from agent_neo.jobs.skill import Limits, Skill, SkillKind
 from agent_neo.runtime.errors import BadInput
 from agent_neo.runtime.limits import BLOB_BYTES_MAX, LABELS_BYTES_MAX, PYTHON_SKILL_BYTES_MAX
 from neoctl.inputs import shown, size_problem
+from neoctl.printing import say
 
 _KINDS: dict[str, tuple[SkillKind, int]] = {
     ".tflite": ("model", BLOB_BYTES_MAX),
@@ -62,3 +66,31 @@ def _parse_range(text: str) -> tuple[float, float]:
     except ValueError:
         pass
     raise BadInput(f"--pixel-range takes the values of black and white, such as 0,1 or -1,1, not {text!r}.")
+
+
+def require_loadable(blobs: BlobStore, skill: Skill, limits: Limits) -> None:
+    """For a skill that no node will try until it is in the field."""
+    if skill.kind == "python":  # its imports may be on the node alone, so it is not run
+        try:
+            ast.parse(blobs.read(skill.code))
+        except SyntaxError as error:
+            raise BadInput(
+                f"{skill.name} is not valid Python: {error.msg}, on line {error.lineno}."
+            ) from None
+    elif sys.platform == "linux":  # models are parsed only in the sandbox
+        from agent_neo.jobs.sandbox.pool import LoadError, Program, Sandbox, SandboxError
+
+        async def load() -> None:
+            sandbox, labels = Sandbox(), blobs.read(skill.labels) if skill.labels else None
+            try:
+                await sandbox.run(
+                    Program("", skill, limits, lambda: blobs.stream(skill.code), lambda: labels), [b""]
+                )
+            except LoadError as error:
+                raise BadInput(str(error)) from None
+            except SandboxError as error:
+                say(f"{skill.name} could not be tried on this computer. {error}")
+            finally:
+                await sandbox.close()
+
+        asyncio.run(load())

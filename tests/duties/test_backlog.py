@@ -196,3 +196,11 @@ async def test_files_that_get_no_result_stall_the_duty_and_are_kept(monkeypatch)
     monkeypatch.undo()
     await until("08:20")
     assert (node.report.stall, len(node.files(""))) == ("", 8)
+
+
+@virtually
+async def test_duty_whose_files_are_none_of_them_for_its_skill_stalls():
+    survey = Survey()
+    await survey.add(window("08:05-08:07"), then=survey.then(pattern="*.flac"))
+    await until("08:10")
+    assert survey["a"].report.stall == "none of its files is for its skill, which takes *.flac"

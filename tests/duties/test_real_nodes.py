@@ -6,13 +6,10 @@ import time
 import pytest
 
 from neoctl import sample
-from tests.rig import PASSPHRASE, Rig, eventually, json_lines
+from tests.needs import shared_data
+from tests.rig import PASSPHRASE, eventually, json_lines
 
-
-@pytest.fixture
-def rig(tmp_path):
-    with Rig(tmp_path) as rig:
-        yield rig
+UNLOADABLE = "models/rejected/person_detect.tflite"
 
 
 def add(rig, *arguments, status=0):
@@ -42,6 +39,8 @@ def test_what_cannot_work_is_refused_with_its_cause(rig):
         (("--cron", "@daily"), "needs a command"),
         (("--cron", "@daily", "--for", "2d", "--", "true"), "--for cannot be 2d"),
         (("--cron", "@daily", "--delete", "always", "--", "true"), "Add --then SKILL"),
+        (("--cron", "@daily", "--then", rig.skill("def run(:"), "--", "true"), "not valid Python"),
+        (("--cron", "@daily", "--then", shared_data(UNLOADABLE), "--", "true"), "does not load"),
         (("--cron", "@daily", "--on", "rigde", "--", "true"), "Did you mean ridge?"),
         (("--cron", "@daily", "--", "arecord -d 5"), "sh -c"),
         (("--cron", "@daily", "--", "echo", "x" * 5000), "over 4,096 bytes"),

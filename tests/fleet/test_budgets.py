@@ -1,7 +1,5 @@
 """Work that is under way when its budget goes."""
 
-import json
-
 import pytest
 
 from agent_neo.hardware.simulated import press_simulated_button, set_simulated
@@ -39,7 +37,7 @@ def test_costs_are_learned_and_kept_and_flash_writes_are_rationed(rig):
     inputs = rig.inputs({"x": b"1"})
     for filler in "ab":
         rig.ctl("run", rig.skill(f"# {filler * 900_000}\ndef run(data): return 1\n"), inputs, "--detach")
-    eventually(lambda: rig.status()["a"]["reason"] == "it has written its 1 MB a day to the card")
+    eventually(lambda: rig.status()["a"]["reason"] == "it has written its 1 MiB a day to the card")
 
 
 @pytest.mark.slow
@@ -48,10 +46,10 @@ def test_jobs_get_no_more_than_their_share_of_the_processor(rig):
     rig.ctl("config", "set", "job_cpu_pct", 1)
     rig.start("a")
     cores = int(rig.status()["a"]["can"][0].split()[1])
-    inputs = rig.inputs({f"{n}": b"1" for n in range(12 * cores)})
-    done = rig.ctl("run", rig.skill(SPINS), inputs, "--json", status=1)
-    assert "jobs have had their 1% of the processor" in done.stdout + done.stderr
-    assert 5 * cores <= sum(json.loads(line)["ok"] for line in done.stdout.splitlines()) <= 6 * cores + 5
+    job = ("run", rig.skill(SPINS), rig.inputs({"x": b"600"}), "--cpu-seconds", 900)
+    assert "jobs have had their 1% of the processor" in rig.ctl(*job, status=1).stderr
+    (cost,) = rig.json("budget", "a")["skills"]
+    assert 6 * cores <= cost["cpu_s"] <= 6 * cores + 6
 
 
 def test_node_declines_jobs_after_its_supply_dips(rig):

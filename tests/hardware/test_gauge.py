@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 from agent_neo.hardware.batteries.chemistry import CHEMISTRIES, Pack
+from agent_neo.hardware.batteries.estimate import Estimate
 from agent_neo.hardware.batteries.gauge import Gauge
 from agent_neo.hardware.batteries.sample import Sample
 from agent_neo.hardware.board import Board
@@ -51,7 +52,7 @@ def test_sunshine_does_not_pass_for_a_full_battery():
     fed(volts=12.8)
     assert [fed(volts=13.8) for _ in range(180)][-1].pct == pytest.approx(30, abs=0.2)
     assert [fed(volts=12.85) for _ in range(3)][-1].pct < 25
-    assert Fed(LIFEPO4)(volts=13.2, charging=True).pct < 40 < Fed(LIFEPO4)(volts=13.2).pct
+    assert Fed(LIFEPO4)(volts=13.2, charging=True).pct < 60 < Fed(LIFEPO4)(volts=13.2).pct
 
 
 def test_a_brief_sag_is_not_a_flat_battery_but_a_lasting_one_is():
@@ -114,3 +115,17 @@ def test_frozen_figures_are_refused_once_the_node_must_have_drawn_five_points():
 def test_a_battery_that_is_held_full_is_not_frozen(reason):
     fed = Fed()
     assert {fed(86_400, pct=100, **{reason: True}).pct for _ in range(5)} == {100}
+
+
+@pytest.mark.parametrize(
+    ("last_pct", "sample", "expected"),
+    [
+        (87, Sample(volts=12.55, charging=True), 87),
+        (None, Sample(volts=12.55, charging=True), 45),
+        (87, Sample(volts=12.06), 50),  # at rest, the voltage decides
+        (None, Sample(volts=12.74), 98),
+    ],
+)
+def test_level_from_volts_outlasts_a_halt_in_weak_sun(last_pct, sample, expected):
+    estimate = Estimate(Pack("lead-acid", 6), 77, last_pct)
+    assert estimate.update(sample, sample.volts / 6, 5) == pytest.approx(expected, abs=1)

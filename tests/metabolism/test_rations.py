@@ -52,7 +52,7 @@ def test_disk_days_average_over_bursts_and_ignore_a_cleared_card():
     ("set_at_s", "passed_s", "expected"),
     [
         (5000, 3650, KeptTime(1_800_003_650_000, 1375)),
-        (5000, -4000, KeptTime(1_800_003_600_000, None)),  # it lost power
+        (5000, -4000, KeptTime(1_800_000_000_000, None)),  # it lost power
         (5000, 90_000, KeptTime(1_800_003_600_000, None)),  # it may have, and counted on
         (1_800_003_600, 90_000, KeptTime(1_800_090_000_000, 10_010)),  # it holds the true local time
     ],

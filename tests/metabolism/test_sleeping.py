@@ -8,6 +8,7 @@ from agent_neo.housekeeping.records import ClockSet
 from agent_neo.ledger.settings import PAUSED
 from agent_neo.metabolism.duties.records import DutyGap
 from agent_neo.metabolism.halting import Halted
+from agent_neo.metabolism.notebook import recall
 from agent_neo.metabolism.settings import BUTTON_PAUSE_MIN, MEET, SLEEP
 from neoctl.absence import absence_of
 from neoctl.clocks import Clocks
@@ -92,7 +93,7 @@ async def test_p2_after_a_flat_battery_the_time_is_untrusted_duties_go_on_and_on
     await Clocks(host, lambda: ClockReading(round(true_time_s() * 1000), True)).tell()
     assert field.report().is_clock_set
     (correction,) = field.journal(ClockSet)
-    assert correction.offset_ms / 1000 == pytest.approx(at_s("15:00", 3) - at_s("12:00"), abs=180)
+    assert correction.offset_ms / 1000 == pytest.approx(at_s("15:00", 3) - at_s("10:00"), abs=180)
 
 
 @virtually
@@ -217,4 +218,70 @@ async def test_host_keeps_a_node_awake_but_not_for_ever():
     await until("10:08")
     assert field.a.metabolism.sleeping.awake_because == "a host is visiting"
     await until("10:12")
+    assert not field.is_up()
+
+
+@virtually
+async def test_crash_is_not_blamed_on_the_halt_before_it():
+    field = Field()
+    field.board.can_wake = False
+    await field.add_duty("08:00-11:00")
+    await until("08:30")
+    for down in (field.a.member.stop, field.a.member.lose_power):
+        await down()
+        await asyncio.sleep(600)
+        field.a._past = await recall(field.a.member.credentials.folder, field.board)
+        field.a.member.start()
+        await asyncio.sleep(600)
+    reasons = [gap.reason for gap in field.journal(DutyGap)]
+    assert reasons[-2] == "the node was stopped" and "lost power or crashed" in reasons[-1]
+
+
+@virtually
+async def test_alarm_fault_clears_even_if_no_halt_comes():
+    field = Field()
+    field.board.rtc_failure = "It does not answer."
+    await field.add_duty("09:00-18:00")
+    await until("09:10")
+    assert field.report().reason == "it cannot halt"
+    field.board.rtc_failure = None
+    await asyncio.sleep(130)
+    assert (field.report().faults, field.a.boots) == ((), 1)
+
+
+@virtually
+async def test_long_press_does_not_halt_on_an_alarm_that_failed():
+    field = Field()
+    await asyncio.sleep(1)
+    field.board.rtc_failure = "It does not answer."
+    field.a.metabolism.sleeping.halt_by_button()
+    await asyncio.sleep(70)
+    assert (field.is_up(), field.board.led) == (True, "conserving")
+
+
+@pytest.mark.parametrize("pct", [8, 60])
+@virtually
+async def test_node_whose_gauge_dies_counts_down_and_keeps_a_part_of_its_duty(pct):
+    field = Field(sun_w=0.15)
+    await field.add_duty("09:00-15:00")
+    field.board.pct = pct
+    await asyncio.sleep(61)
+    field.board.is_gauge_lost = True
+    await until("08:00", day=1)
+    assert bool(field.board.commands) == (pct == 60)
+    await until("08:00", day=12)
+    assert field.a.brownouts == 0 and len(field.board.commands) >= 4
+
+
+@virtually
+async def test_person_who_starts_a_low_node_has_two_minutes_to_mend_it():
+    field = Field()
+    await field.add_duty("08:00-11:00")
+    await until("08:10")
+    field.board.pct = 4
+    await until("08:20")
+    await field.board.arm(0)
+    await until("08:23")
+    assert field.is_up() and field.report().reason.endswith("its duties are stopped too")
+    await until("08:25")
     assert not field.is_up()

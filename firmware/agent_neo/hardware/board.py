@@ -45,6 +45,8 @@ class Board(Struct, frozen=True):
     def __post_init__(self) -> None:
         if self.busy_w < self.idle_w:
             raise ValueError(f"`busy_w` ({self.busy_w:g}) is less than `idle_w` ({self.idle_w:g})")
+        if self.halted_w > self.idle_w:
+            raise ValueError(f"`halted_w` ({self.halted_w:g}) is more than `idle_w` ({self.idle_w:g})")
         if self.led and self.led == self.button:
             raise ValueError(f"`led.gpio` and `button.gpio` are both {self.led.gpio}")
 

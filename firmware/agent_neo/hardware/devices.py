@@ -35,11 +35,11 @@ class _NoLed:
 
 
 class Devices:
-    def __init__(self, board: Board, state_dir: Path, clock: Clock) -> None:
+    def __init__(self, board: Board, state_dir: Path, clock: Clock, last_pct: float | None = None) -> None:
         self._sim = sim = sim_dir(state_dir) if board.simulated else None
         self._opened = ExitStack()
         sys_class = sim or SYS_CLASS
-        gauge = open_gauge(board, sys_class, state_dir, clock)
+        gauge = open_gauge(board, sys_class, state_dir, clock, last_pct)
         thermometer: Sensor[float] | None = ThermalZone(sys_class, board.thermal) if board.thermal else None
         if sim:
             try:
@@ -117,10 +117,14 @@ class Devices:
 
 
 def open_devices(
-    board: Board, state_dir: Path, on_press: Callable[[], None], on_hold: Callable[[], None] = lambda: None
+    board: Board,
+    state_dir: Path,
+    on_press: Callable[[], None],
+    on_hold: Callable[[], None] = lambda: None,
+    last_pct: float | None = None,
 ) -> Devices:
     """`on_press` and `on_hold` are called from another thread."""
-    devices = Devices(board, state_dir, SystemClock())
+    devices = Devices(board, state_dir, SystemClock(), last_pct)
     for sensor in devices.sensors.values():
         sensor.take(0)  # so that a fault shows before the first reading is due
     devices.battery.take(ANSWER_WITHIN_S)  # in full: a gauge that is only slow must not pass for lost

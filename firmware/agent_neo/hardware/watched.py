@@ -146,6 +146,8 @@ def describe_fault(what: str, error: Exception, section: str | None) -> str:
     sentence = f"{what}: {cause}" if cause.endswith("?") else f"{what}: {cause}."
     if section == "":
         return sentence
+    if section == "battery":  # taking it out would leave the battery unprotected
+        return f"{sentence} Check it, and [battery] in board.toml."
     remedy = f"put `{section} = false` in" if section else "take it out of"
     return f"{sentence} Check it, or {remedy} board.toml if there is none."
 

@@ -55,7 +55,7 @@ async def _try_helper(launcher: Launcher) -> str:
 
 async def _try_alarm(power: Power, is_running: bool) -> str:
     if not power.can_wake:
-        return "board.toml names no wake device, so the node never halts to save energy"
+        return "board.toml names no wake device, so the node never halts, even for a flat battery"
     clock = f"its clock reads {datetime.fromtimestamp(await power.clock_s(), UTC):%Y-%m-%d %H:%M} UTC"
     if is_running:
         return f"{clock}; the alarm is in use, so see `neoctl status` for its faults"

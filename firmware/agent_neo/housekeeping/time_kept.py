@@ -24,8 +24,10 @@ class Anchor(Struct, frozen=True, array_like=True):
 
     def at(self, device_s: float | None) -> KeptTime:
         kept = self.kept
-        if device_s is None or device_s < self.device_s:  # it has lost power, or does not answer
+        if device_s is None:  # the alarm is the likeliest cause of this start
             return KeptTime(kept.time_ms + round(self.alarm_in_s * 1000), None)
+        if device_s < self.device_s:  # it has lost power; a guess that is early would use up slots to come
+            return KeptTime(kept.time_ms, None)
         passed_ms = round((device_s - self.device_s) * 1000)
         # One that nobody set may have lost power, and then counted past where it was.
         is_on_time = passed_ms / 1000 <= self.alarm_in_s + LATE_START_S

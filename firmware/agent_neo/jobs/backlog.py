@@ -11,6 +11,7 @@ from agent_neo.feature import Services
 from agent_neo.jobs.batches import Batch, Batches, complete, in_batches, is_wanted, to_shed
 from agent_neo.jobs.coordinator import Coordination
 from agent_neo.jobs.request import grouped
+from agent_neo.metabolism.duties.account import STRIKES_TO_STALL
 from agent_neo.metabolism.duties.duty import Then
 from agent_neo.metabolism.duties.feature import Duties
 from agent_neo.metabolism.duties.folder import CLASSIFIED, UNCLASSIFIED, File, Folder
@@ -30,6 +31,7 @@ from agent_neo.runtime.limits import (
 log = logging.getLogger(__name__)
 
 LOOK_EVERY_S = 60.0
+FAILED = "the skill failed on them"
 OVER_CAP = "the backlog was over its cap"
 UNUSABLE = f"the files were empty, or over {INPUT_BYTES_MAX // MIB} MiB"
 
@@ -41,6 +43,7 @@ class _Look:
     phase: int = -1
     then: Then | None = None
     again_s: float = float("inf")
+    is_mismatched: bool = False  # it makes files, and none has ever been one for its skill
     loose: dict[File, float] = field(default_factory=dict)  # in no batch yet, and since when
 
 
@@ -63,6 +66,9 @@ class Backlog:
     def is_behind(self) -> bool:
         """A shift has begun or ended since its folder was last listed."""
         return any(map(self._is_stale, self._duties.runners.values()))
+
+    def is_mismatched(self, name: str) -> bool:
+        return name in self._looks and self._looks[name].is_mismatched
 
     async def take_in(self) -> float:
         """Returns the seconds until it should be called again."""
@@ -96,7 +102,9 @@ class Backlog:
                 )
             done = [file for index, file in enumerate(files) if index in good]
             undone = [file for index, file in enumerate(files) if index not in good]
-            deleted = await self._put_away(batch, done, [] if fate == "left" else undone)
+            deleted = await self._put_away(
+                batch, done, [] if fate == "left" else undone, was_refused=fate == "ran" and reason != FAILED
+            )
             size_bytes, reason = sum(file.size_bytes for file in undone), reason if undone else ""
             record = DutySettled(name, batch.filed.batch, fate, len(undone), size_bytes, deleted, reason)
             await self._services.writer.append(record, after=[batch.ref])
@@ -104,7 +112,7 @@ class Backlog:
             self._looks[name].again_s = self._services.clock.now_s() + LOOK_EVERY_S
             self.look_again()
         if undone:
-            log.warning("%d files of the duty %s have no result: %s", len(undone), name, reason)
+            log.warning("The duty %s has no result for %d of its files: %s", name, len(undone), reason)
         self._duties.changed()
 
     def _is_stale(self, runner: Runner) -> bool:
@@ -117,6 +125,9 @@ class Backlog:
             filed = {file for batch in self.batches.oldest_first(runner.name) for file in batch.files}
             found = (file for file in folder.files() if file not in filed and is_wanted(file, then))
             loose = await asyncio.to_thread(list, islice(found, BACKLOG_FILES_MAX))
+            is_new = not (loose or self.batches.has_filed(runner.name))
+            others = await asyncio.to_thread(list, islice(folder.files(), STRIKES_TO_STALL)) if is_new else []
+            look.is_mismatched = len(others) == STRIKES_TO_STALL
         now_s, time_s = services.clock.now_s(), services.time_s()
         is_at_rest = phase == runner.phase and not phase % 2
         ready = loose if is_at_rest else complete(loose, look.loose)
@@ -146,7 +157,9 @@ class Backlog:
             if group[0] not in usable:
                 await self.settle(self.batches.open[record.batch], "shed", UNUSABLE)
 
-    async def _put_away(self, batch: Batch, done: list[File], undone: list[File]) -> int:
+    async def _put_away(
+        self, batch: Batch, done: list[File], undone: list[File], *, was_refused: bool
+    ) -> int:
         """Returns how many were deleted."""
         if not (terms := self.terms_of(batch.filed.name)):
             return 0
@@ -157,7 +170,7 @@ class Backlog:
         deleted = 0
         for files, shelf, deletes in (
             (done, CLASSIFIED, then.delete != "never"),
-            (undone, UNCLASSIFIED, then.delete == "always"),
+            (undone, UNCLASSIFIED, then.delete == "always" and not was_refused),
         ):
             try:
                 deleted += deletes * await asyncio.to_thread(

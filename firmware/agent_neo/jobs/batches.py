@@ -92,6 +92,9 @@ class Batches:
             one for one in self.oldest_first(name) if not one.handed or one.handed.node == self.journal_of
         ]
 
+    def has_filed(self, name: str) -> bool:
+        return name in self._latest or name in self.shed_files or bool(self.oldest_first(name))
+
     def load_of(self, name: str) -> Load:
         fruitless = list(takewhile(lambda ran: ran.fruitless_files, self._latest.get(name, ())))
         is_stalled = sum(ran.fruitless_files for ran in fruitless) >= STRIKES_TO_STALL

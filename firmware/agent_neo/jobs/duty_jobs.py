@@ -78,8 +78,10 @@ class _DutyJobs:
 
     def load_of(self, name: str) -> Load:
         load = self._batches.load_of(name)
-        if not self._backlog.terms_of(name):
+        if not (terms := self._backlog.terms_of(name)):
             return load._replace(stall="")
+        if self._backlog.is_mismatched(name):
+            return load._replace(stall=f"none of its files is for its skill, which takes {terms[0].pattern}")
         if load.files and self._skills.has_looked and not self._has_skill(name):
             return load._replace(stall="its skill has not reached the node; `neoctl visit` brings it")
         return load

@@ -6,7 +6,7 @@ import math
 from agent_neo.feature import Services
 from agent_neo.identity.signed import Signed
 from agent_neo.jobs.adoption import EXPIRED, Adoption
-from agent_neo.jobs.backlog import Backlog
+from agent_neo.jobs.backlog import FAILED, Backlog
 from agent_neo.jobs.batches import Batch
 from agent_neo.jobs.coordinator import Coordination, can_afford
 from agent_neo.jobs.duty_skills import DutySkills
@@ -142,9 +142,7 @@ class Placing:
     async def _conclude(self, batch: Batch, ending: Ending) -> None:
         succeeded = [index for run in ending.succeeded for index in range(*run)]
         fate: Fate = "shed" if ending.closed_because == EXPIRED else "ran"
-        await self._backlog.settle(
-            batch, fate, ending.closed_because or "the skill failed on them", succeeded
-        )
+        await self._backlog.settle(batch, fate, ending.closed_because or FAILED, succeeded)
 
     async def _request(self, batch: Batch, then: Then, folder: Folder) -> Signed:
         """The same each time, so that a job which reaches two nodes still has one result for each file."""

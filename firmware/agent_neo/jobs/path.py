@@ -26,6 +26,7 @@ from agent_neo.runtime.recent import Recent
 from agent_neo.runtime.scheduler import Priority, Unaffordable
 
 _UNMEASURED_BASE_BYTES = 48 * MIB  # a sandbox with nothing loaded
+_SEVERAL_INPUTS_S = 5.0  # a longer run is nearly all one input, since the sandbox returns every 2 s
 
 
 class _Refused(Exception):
@@ -114,7 +115,7 @@ class JobPath:
         disk_bytes = 0 if visit.has_skill else request.skill.code_bytes
         reason = self._metabolism.budget.refusal(memory_bytes=memory_bytes, disk_bytes=disk_bytes)
         each_s = min(self._metabolism.costs.of(request.skill.code).cpu_s, request.limits.cpu_seconds)
-        if reason := reason or self._metabolism.energy_shortage(each_s):
+        if reason := reason or self._metabolism.shortage_for(each_s):
             raise _Refused(Refusal("budget", reason))
 
     async def _gate(self, visit: _Visit) -> Situation:
@@ -179,17 +180,19 @@ class JobPath:
                     self._slot_freed.notify_all()
 
     async def _run_within_budget(self, program: Program, inputs: list[bytes]) -> tuple[list[Outcome], Usage]:
-        metabolism, clock = self._metabolism, self._services.clock
-        began_s, free_bytes = clock.now_s(), metabolism.budget.conditions.memory_free_bytes
-        try:
-            async with self._services.scheduler.within_budget(Priority.JOBS):
-                outcomes, usage = await self._sandbox.run(program, inputs)
-        except Unaffordable:
-            metabolism.charge_job(clock.now_s() - began_s)
-            if metabolism.budget.is_out_of_memory:
-                metabolism.costs.learn_too_large(program.skill.code, program.skill.name, free_bytes)
-            raise _Refused(Refusal("budget", metabolism.budget.reason or "its budget ran out")) from None
-        metabolism.charge_job(usage.cpu_s)
+        metabolism, budget, skill = self._metabolism, self._metabolism.budget, program.skill
+        free_bytes = budget.conditions.memory_free_bytes
+        with metabolism.running_job() as tab:
+            try:
+                async with self._services.scheduler.within_budget(Priority.JOBS):
+                    outcomes, usage = await self._sandbox.run(program, inputs)
+            except Unaffordable:
+                one_input_s = tab.cpu_s if tab.cpu_s > _SEVERAL_INPUTS_S else 0
+                metabolism.costs.learn_at_least(
+                    skill.code, skill.name, one_input_s, free_bytes * budget.is_out_of_memory
+                )
+                raise _Refused(Refusal("budget", f"{budget.reason}, so the work was stopped")) from None
+            tab.cpu_s = usage.cpu_s
         return outcomes, usage
 
     def _has_room(self, request: Request) -> bool:

@@ -24,6 +24,7 @@ class Thresholds:
     battery_floor_pct: float = 30
     temp_ceiling_c: float = 75
     battery_halt_pct: float = 5
+    gauge_error_pct: float = 15
 
 
 class _Tripwire:
@@ -45,7 +46,7 @@ class Budget:
         self.reason = "sensors have not been read yet"
         self.thresholds = Thresholds()
         self.pause: str | None = None
-        self.is_under_floor = self.is_out_of_memory = False
+        self.is_under_floor = self.is_out_of_memory = self._is_empty = False
         #: Why no duty may run.
         self.duty_hold: str | None = self.reason
         self._floor, self._empty, self._ceiling, self._scorching, self._memory = (
@@ -129,11 +130,14 @@ class Budget:
     def _judge_danger(self) -> str | None:
         pct, halt_pct = self._battery_pct(), self.thresholds.battery_halt_pct
         temp_c, hottest_c = self.conditions.temp_c, self.thresholds.temp_ceiling_c + DUTY_HEAT_MARGIN_C
-        is_empty = pct is not None and self._empty.is_crossed(pct, halt_pct, halt_pct + BATTERY_MARGIN_PCT)
+        if pct is not None:
+            self._is_empty = self._empty.is_crossed(pct, halt_pct, halt_pct + BATTERY_MARGIN_PCT)
+        elif not self.conditions.battery_gauge_lost:  # a gauge that dies does not fill the battery
+            self._is_empty = False
         is_hot = temp_c is not None and self._scorching.is_crossed(
             -temp_c, -hottest_c, HEAT_MARGIN_C - hottest_c
         )
-        return "the battery was low" if is_empty else "the node was too hot" if is_hot else None
+        return "the battery was low" if self._is_empty else "the node was too hot" if is_hot else None
 
 
 def _shortage(resource: str, needed_bytes: int, free_bytes: int, reserve_bytes: int) -> str | None:

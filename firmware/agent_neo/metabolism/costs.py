@@ -1,11 +1,19 @@
 """What each skill has been measured to cost on this node."""
 
-from msgspec.structs import replace
+from dataclasses import dataclass
 
 from agent_neo.metabolism.notebook import Cost
 from agent_neo.runtime.limits import SKILLS_REMEMBERED_MAX
 
 _INPUTS_REMEMBERED = 100  # so that the average follows a change in the inputs
+
+
+@dataclass(eq=False)
+class Tab:
+    """The CPU time of a run that is under way."""
+
+    cpu_s: float = 0.0
+    charged_s: float = 0.0
 
 
 class Costs:
@@ -21,10 +29,10 @@ class Costs:
         each_s = (known.cpu_s * weight + cpu_s) / (weight + inputs)
         self._put(skill, Cost(name, known.inputs + inputs, each_s, peak_bytes))
 
-    def learn_too_large(self, skill: str, name: str, free_bytes: int) -> None:
-        """It was stopped for taking all that was free. Admitted again, it would be stopped again."""
+    def learn_at_least(self, skill: str, name: str, cpu_s: float, peak_bytes: int) -> None:
+        """From a run that was stopped. Admitted on the same terms, it would be stopped again."""
         known = self.of(skill)
-        self._put(skill, replace(known, name=name, peak_bytes=max(known.peak_bytes, free_bytes)))
+        self._put(skill, Cost(name, known.inputs, max(known.cpu_s, cpu_s), max(known.peak_bytes, peak_bytes)))
 
     def _put(self, skill: str, cost: Cost) -> None:
         self.by_skill.pop(skill, None)

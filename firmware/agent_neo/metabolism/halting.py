@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 SHUTDOWN_BOOTS = 2  # a shutdown may take as long as this many boots, and an alarm during it is lost
 EARLY_SHARE = 0.2  # of a boot, since some take longer than others
 GONE_WITHIN_S = 300.0
+TRIAL_ALARM_S = 3600.0
 LAST_WORDS_S = 0.5
 
 
@@ -55,6 +56,12 @@ class Halting:
             self.fault = None
         except NeoError as error:
             self.fault = f"Its wake device cannot be set up, so it stays up. {error}"
+
+    async def try_alarm(self) -> None:
+        """After a fault, since no halt may come to show that it is over."""
+        with suppress(NeoError):
+            await self._power.arm(TRIAL_ALARM_S)
+            await self.prepare()
 
     async def go_down(
         self, reason: str, wake_s: float | None, pct: float | None, is_wanted: Callable[[], bool]

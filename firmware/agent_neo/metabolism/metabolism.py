@@ -3,7 +3,7 @@
 import asyncio
 import platform
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from agent_neo.housekeeping.time_kept import Anchor
 from agent_neo.housekeeping.timekeeping import Timekeeper
 from agent_neo.metabolism.budget import Budget, Thresholds
 from agent_neo.metabolism.conditions import Conditions, Sensing
-from agent_neo.metabolism.costs import Costs
+from agent_neo.metabolism.costs import Costs, Tab
 from agent_neo.metabolism.duties.feature import Duties
 from agent_neo.metabolism.halting import Halting
 from agent_neo.metabolism.notebook import NOTEBOOK_FILE, Halt, Notebook
@@ -31,10 +31,11 @@ from agent_neo.metabolism.settings import (
     BATTERY_HALT_PCT,
     BLOB_QUOTA_MB,
     FLASH_MB,
+    GAUGE_ERROR_PCT,
     JOB_CPU_PCT,
     TEMP_CEILING_C,
 )
-from agent_neo.metabolism.sleeping import Sleeping
+from agent_neo.metabolism.sleeping import STOPPED, Sleeping
 from agent_neo.runtime.durable import write_file
 from agent_neo.runtime.errors import NeoError
 from agent_neo.runtime.guarded import pack_state
@@ -82,6 +83,7 @@ class Metabolism:
         off_s = max(self._services.time_s() - (notebook.saved_s or 0), 0)
         self.cpu = Ration(CPU_PERIOD_S, now_s)
         self.flash = Ration(DAY_S, now_s - off_s, notebook.flash_owed_bytes)
+        self._tabs: list[Tab] = []
         self._noting = asyncio.Lock()
 
     def feature(self) -> Feature:
@@ -109,8 +111,11 @@ class Metabolism:
         self.sense()
         return self.budget.disk_shortage(needed_bytes)
 
-    def energy_shortage(self, cpu_s: float) -> str | None:
-        """Why work of this size could not be finished above the floor."""
+    def shortage_for(self, cpu_s: float) -> str | None:
+        """Why one input of this cost could not be finished."""
+        if self._services.mesh.setting(JOB_CPU_PCT) < 100 and self.cpu.owed + cpu_s > self.cpu.allowed:
+            left_s = max(self.cpu.allowed - self.cpu.owed, 0)
+            return f"one input takes {cpu_s:.0f} s of CPU, and `job_cpu_pct` leaves {left_s:.0f} s"
         pct, needed_wh = self._conditions.battery_pct, cpu_s * self.core_w / 3600
         if pct is None or self._conditions.on_mains or not self.board.battery_wh:
             return None
@@ -119,18 +124,39 @@ class Metabolism:
             return None
         return f"one input takes {needed_wh:.2f} Wh, and it has {left_wh:.2f} Wh above its floor"
 
-    def charge_job(self, cpu_s: float) -> None:
-        self.cpu.owed += cpu_s
+    @contextmanager
+    def running_job(self) -> Iterator[Tab]:
+        """Charged while it runs. Put what it truly took in the tab, and the difference is settled."""
+        self._tabs.append(tab := Tab())
+        try:
+            yield tab
+        finally:
+            self._tabs.remove(tab)
+            self._charge(tab.cpu_s - tab.charged_s)
+
+    def _charge(self, cpu_s: float) -> None:
+        self.cpu.owed = max(self.cpu.owed + cpu_s, 0)
         self.sleeping.energy.spend_on_job(cpu_s * self.core_w / 3600)
+
+    def _charge_running(self, passed_s: float) -> None:
+        busy_cores = self._conditions.cores * self._conditions.cpu_busy_pct / 100
+        for tab in self._tabs:
+            share_s = passed_s * min(busy_cores / len(self._tabs), 1)
+            tab.cpu_s = tab.charged_s = tab.charged_s + share_s
+            self._charge(share_s)
 
     def sense(self) -> None:
         services, now_s = self._services, self._services.clock.now_s()
         if now_s - self._read_s >= READING_FRESH_S:
-            before, self._conditions, self._read_s = self._conditions, self._senses.read(), now_s
+            before, self._conditions = self._conditions, self._senses.read()
+            self._charge_running(now_s - self._read_s)
+            self._read_s = now_s
             self.flash.owed += self._conditions.written_bytes - before.written_bytes
             self.sleeping.energy.count(now_s, self._conditions)
         setting = services.mesh.setting
-        limits = Thresholds(setting(BATTERY_FLOOR_PCT), setting(TEMP_CEILING_C), setting(BATTERY_HALT_PCT))
+        limits = Thresholds(
+            *map(setting, (BATTERY_FLOOR_PCT, TEMP_CEILING_C, BATTERY_HALT_PCT, GAUGE_ERROR_PCT))
+        )
         self.budget.update(
             self._conditions, limits, self.pausing.reason(), services.stall(), self._spent(now_s)
         )
@@ -142,13 +168,12 @@ class Metabolism:
 
     def _start(self) -> None:
         async def prepare() -> None:
-            await self._halting.prepare()
+            if self._power.can_wake:
+                await self._halting.prepare()
             await self._note(None)  # or a crash would pass for the halt before it
 
-        self.sense()
-        self.sleeping.start()
-        self.sense()
-        if self._power.can_wake:
+        self.sense()  # the first plan follows once the duties are known, and before any of them starts
+        if self._power.can_wake or self._notebook.saved_s:
             self._services.scheduler.spawn("The wake device", prepare())
 
     def _spent(self, now_s: float) -> list[str]:
@@ -159,12 +184,14 @@ class Metabolism:
         if self.cpu.is_spent and cpu_pct < 100:
             spent.append(f"jobs have had their {cpu_pct:g}% of the processor")
         if self.flash.is_spent:
-            spent.append(f"it has written its {flash_mb:g} MB a day to the card")
+            spent.append(f"it has written its {flash_mb:g} MiB a day to the card")
         if self._halting.fault:
             spent.append("it cannot halt")
         elif self.sleeping.is_halting:
             spent.append("it is halting")
-        elif not self.budget.is_under_floor and (shortfall := self.sleeping.energy.shortfall):
+        elif not (self.budget.is_under_floor or self._conditions.battery_gauge_lost) and (
+            shortfall := self.sleeping.energy.shortfall
+        ):
             spent.append(shortfall)
         return spent
 
@@ -187,6 +214,9 @@ class Metabolism:
             rhythm = replace(rhythm or Rhythm(), halt=halt.reason, until_ms=until_ms)
         is_mains = now.on_mains or (now.battery_pct is None and not now.battery_gauge_lost and not rhythm)
         duties, state, reason = self._duties.reports(), budget.state, budget.reason
+        plan = self.sleeping.energy.plan
+        if duties and state == "conserving" and (budget.duty_hold or (plan and plan.is_low)):
+            reason += "; its duties are stopped too"
         if state != "stalled" and (stalls := [f"{duty.name}: {duty.stall}" for duty in duties if duty.stall]):
             state, reason = "stalled", f"duty {'; '.join(stalls)}"[:ERROR_CHARS_MAX]
         return Report(
@@ -242,7 +272,7 @@ class Metabolism:
 
     async def _close(self) -> None:
         if self._is_worth_noting():
-            await self._note(None)
+            await self._note(Halt(self._services.time_s(), None, STOPPED))
 
 
 def _abilities(board: Board, conditions: Conditions) -> tuple[str, ...]:

@@ -39,6 +39,7 @@ class Notebook(Struct):
     planner: Memory | None = None
     anchor: Anchor | None = None
     halt: Halt | None = None  # until the start after it
+    battery_pct: float | None = None  # as last read, or reckoned while the gauge is lost
     listened_s: float = 0.0  # spent awake since the time was lost, waiting to be told it
     flash_owed_bytes: float = 0.0
     disk_free: list[tuple[float, int]] = field(default_factory=list)  # when, and how many bytes

@@ -176,7 +176,7 @@ def parse_cron(line: str, length_s: float) -> Cron:
             return Cron(line, length_s)
         except CronSimError as error:
             cause = str(error).lower()
-    raise BadInput(f"{line[:80]!r} is not a cron line: {cause}. Give five fields, such as '*/15 6-18 * * *'.")
+    raise BadInput(f"{line[:80]!r} is not a cron line: {cause}. One that is: '*/15 6-18 * * *'.")
 
 
 def _nominal_s(moment: _Moment) -> float:

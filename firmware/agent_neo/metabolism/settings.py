@@ -48,7 +48,8 @@ def _windows(text: str) -> tuple[Window, ...]:
 
 BOARD = Setting("board", "generic", choice(board_names), "The node's hardware profile. Read at start.")
 BATTERY_FLOOR_PCT = Setting("battery_floor_pct", "30", number(0, 100), "Decline jobs below this charge.")
-BATTERY_HALT_PCT = Setting("battery_halt_pct", "5", number(0, 80), "Stop duties and halt below this charge.")
+BATTERY_HALT_PCT = Setting("battery_halt_pct", "5", number(0, 80), "Stop duties below this charge.")
+GAUGE_ERROR_PCT = Setting("gauge_error_pct", "15", number(0, 50), "How high the gauge may read when flat.")
 TEMP_CEILING_C = Setting("temp_ceiling_c", "75", number(0, 110), "Decline jobs above this temperature.")
 BLOB_QUOTA_MB = Setting("blob_quota_mb", "512", number(0, 1e7), "Disk for blobs that no job needs now.")
 LOCATION = Setting("location", "", _place, "Latitude and longitude, for sunrise and sunset.")
@@ -62,7 +63,7 @@ JOB_CPU_PCT = Setting("job_cpu_pct", "100", number(1, 100), "The share of all co
 FLASH_MB = Setting("flash_mb", "2048", number(1, 1e7), "Decline jobs past this much written in a day.")
 
 METABOLISM_SETTINGS = (
-    *(PAUSED, BOARD, BATTERY_FLOOR_PCT, BATTERY_HALT_PCT, TEMP_CEILING_C, BLOB_QUOTA_MB),
+    *(PAUSED, BOARD, BATTERY_FLOOR_PCT, BATTERY_HALT_PCT, GAUGE_ERROR_PCT, TEMP_CEILING_C, BLOB_QUOTA_MB),
     *(LOCATION, TIMEZONE, SLEEP, MEET, LINGER_S, REMOTE, BUTTON_PAUSE_MIN, JOB_CPU_PCT, FLASH_MB),
 )
 

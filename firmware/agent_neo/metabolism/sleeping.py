@@ -22,9 +22,10 @@ from agent_neo.metabolism.settings import LINGER_S, MEET, SLEEP, site_of
 
 MEETING, MEETING_PRIORITY = "meet", 3
 BY_BUTTON = "halted by its button"
+STOPPED = "stopped"
 BUTTON_HALT_S = 3600.0  # long enough to change a card or a battery
 WIND_DOWN_S = 20.0  # for a stopped duty to close its file
-WORK_OFFERED_S = 30.0
+WORK_OFFERED_S = 10.0
 LATE_START_S = 600.0
 
 
@@ -65,16 +66,17 @@ class Sleeping:
         until_s = self._last_halt and self._last_halt.until_s
         was_planned = bool(until_s and -board.boot_s - 2 <= services.time_s() - until_s <= LATE_START_S)
         self._lingering = Lingering(services, notebook, was_planned=was_planned)
+        # A first start, or one ahead of the alarm, is a person's doing. They may have a wrong gauge to mend.
+        is_attended = notebook.saved_s is None or bool(
+            self._last_halt and not was_planned and services.time_s() < (until_s or math.inf)
+        )
+        self._attended_s = services.clock.now_s() if is_attended else -math.inf
         self._offered_s = self._tried_s = -math.inf
         self._urgent_since_s: float | None = None
         self._is_button_held = self._sleeps = False
         self._going: asyncio.Task[None] | None = None
         self._seen: tuple[object, ...] = ()
         self._reviewing = services.scheduler.alarm("Planning", self._review)
-
-    def start(self) -> None:
-        """Before any duty or job can ask."""
-        self._plan()
 
     def review_soon(self) -> None:
         self._reviewing.within(0)
@@ -116,7 +118,7 @@ class Sleeping:
     def why_off(self, time_s: float) -> str:
         halt = self._last_halt
         if halt is None:
-            return "the node was off: it had lost power, crashed or been stopped"
+            return "the node lost power or crashed, up to five minutes into this gap"
         if halt.until_s is None or time_s <= halt.until_s + self._board.boot_s + LATE_START_S:
             return f"the node was {halt.reason}"
         return "the node did not wake when it should have, and may have had no power"
@@ -129,9 +131,13 @@ class Sleeping:
         if isinstance(verdict, _Stay):
             self.awake_because = verdict.reason
             self._reviewing.within(verdict.ask_again_s)
-        elif may_try and not (self._going and not self._going.done()):
-            self._tried_s = now_s
-            self._going = self._services.scheduler.spawn("Halting", self._go_down(verdict))
+        if (
+            may_try
+            and (isinstance(verdict, _Go) or self._halting.fault)
+            and not (self._going and not self._going.done())
+        ):
+            work = self._go_down(verdict) if isinstance(verdict, _Go) else self._halting.try_alarm()
+            self._tried_s, self._going = now_s, self._services.scheduler.spawn("Halting", work)
 
     async def _go_down(self, go: _Go) -> None:
         def is_still_wanted() -> bool:
@@ -141,8 +147,6 @@ class Sleeping:
         pct = self._budget.conditions.battery_pct
         await self._halting.go_down(*go, pct, is_still_wanted)
         if go.reason == BY_BUTTON:
-            if go.wake_s is not None:  # the alarm failed, but someone is waiting to pull the plug
-                await self._halting.go_down(go.reason, None, pct, lambda: True)
             self._is_button_held = False
         self.awake_because = "it cannot halt" if self._halting.fault else "its halt was called off"
 
@@ -159,10 +163,10 @@ class Sleeping:
         if not self._power.can_wake:
             return needs
         sleeps = self._services.mesh.setting(SLEEP) and bool(
-            self._duties.reports() or self._budget.is_under_floor
+            self._duties.reports() or self._budget.is_under_floor or conditions.battery_gauge_lost
         )
         needs = sorted([*needs, *self._meetings(time_s)], key=lambda need: need.start_s)
-        plan = self.energy.review(time_s, pct, limits, needs, has_work=self._has_work(), sleeps=sleeps)
+        plan = self.energy.review(time_s, conditions, limits, needs, has_work=self._has_work(), sleeps=sleeps)
         self._reviewing.within(max(plan.review_s - time_s, 0.05))
         self._sleeps = sleeps
         if sleeps or plan.is_low:
@@ -189,10 +193,12 @@ class Sleeping:
         if plan is None:
             return _Stay("it is not on a battery" if self._power.can_wake else "it has no wake device")
         if plan.is_low and plan.wake_s is not None:
-            return _Go("halted for a low battery", plan.wake_s)
-        if reason := self._why_needed(plan, time_s):
+            if now_s - self._attended_s < self._services.mesh.setting(LINGER_S):
+                return _Stay("it has just been started, though its battery is low", 5)
+            return _Go(f"halted for a low battery, under {self.energy.low_pct:.0f}%", plan.wake_s)
+        if stay := self._why_needed(plan, needs, time_s):
             self._lingering.note_needed()
-            return _Stay(reason)
+            return stay
         if reason := self._lingering.reason(is_clock_set=self.is_clock_set(), has_surplus=plan.spare_wh > 0):
             return _Stay(
                 reason, 1 if reason == PASSING_ON else max(self._services.mesh.setting(LINGER_S) / 10, 1)
@@ -201,14 +207,17 @@ class Sleeping:
         is_skipping = any(n.start_s < plan.wake_s and n.name != MEETING for n in needs)
         return _Go("asleep to save its battery" if is_skipping else "asleep between duties", plan.wake_s)
 
-    def _why_needed(self, plan: Plan, time_s: float) -> str | None:
+    def _why_needed(self, plan: Plan, needs: list[Need], time_s: float) -> _Stay | None:
         if not self._sleeps:
-            return "it has no duties" if self._services.mesh.setting(SLEEP) else "`sleep` is off"
+            return _Stay("it has no duties" if self._services.mesh.setting(SLEEP) else "`sleep` is off")
         if self._budget.pause:
-            return f"it is {self._budget.pause}"
-        if plan.wake_s is None or plan.wake_s - time_s < self._halting.shortest_s + 1:
-            return "a window is open or near, or it has jobs and charge to spare"
-        return None
+            return _Stay(f"it is {self._budget.pause}")
+        if plan.wake_s is not None and plan.wake_s - time_s >= self._halting.shortest_s + 1:
+            return None
+        if self._has_work() and plan.spare_wh > 0:
+            return _Stay("it has jobs, and charge to spare", WORK_OFFERED_S)
+        is_open = any(need.start_s <= time_s for need in needs)
+        return _Stay("a window is open" if is_open else "the next window is too near for a halt")
 
     def _has_work(self) -> bool:
         was_offered = self._services.clock.now_s() - self._offered_s < WORK_OFFERED_S

@@ -57,6 +57,8 @@ def budget_feature(services: Services, metabolism: Metabolism) -> Feature:
             Line("disk free", "MiB", now.disk_free_bytes // MIB, DISK_RESERVE_BYTES // MIB, True),
             Line("flash writes", "MiB", round(flash.owed / MIB, 1), flash.allowed / MIB, False),
         ]
+        duties_pct = metabolism.sleeping.energy.low_pct or limits.battery_halt_pct
+        lines.insert(1, Line("battery, for duties", "%", now.battery_pct, round(duties_pct), True))
         skills = [
             SkillCost(
                 cost.name, cid, cost.inputs, cost.cpu_s, cost.cpu_s * metabolism.core_w, cost.peak_bytes

@@ -24,7 +24,7 @@ from neoctl.options import FleetOption, JsonOption, default_to_list
 from neoctl.passphrase import existing_passphrase
 from neoctl.printing import print_json, print_table, say
 from neoctl.session import Session, catch_up, in_session
-from neoctl.skills import store_skill
+from neoctl.skills import require_loadable, store_skill
 
 app = typer.Typer(help="Run your own commands on a schedule, and see what was covered.")
 app.command("list")(duty_views.list_duties)
@@ -104,6 +104,7 @@ def add(
 
     def job_of(path: Path) -> Then:
         skill = store_skill(BlobStore(opened.folder), path, labels, pixel_range)
+        require_loadable(BlobStore(opened.folder), skill, limits)
         readable = ",".join(f"*{suffix}" for suffix in MODEL_SUFFIXES) if skill.kind == "model" else "*"
         times_s = length_of(batch, "--batch"), length_of(expire, "--expire")
         work = encode(Work(skill, limits))
@@ -131,7 +132,15 @@ def add(
         listed = [{"node": node, "start": start, "end": end} for node, start, end in slots]
         print_json({"name": name, "nodes": [node.name for node in nodes], "next": listed})
     elif slots:
-        rows = ((node, f"{start:%a %F %T}", f"{end:%T}", start.tzinfo) for node, start, end in slots)
+        rows = (
+            (
+                node,
+                f"{start:%a %F %T}",
+                f"{end:%T}" if end.date() == start.date() else f"{end:%a %F %T}",
+                start.tzinfo,
+            )
+            for node, start, end in slots
+        )
         print_table(("NODE", "NEXT", "UNTIL", "ZONE"), rows)
     where = (
         ", ".join(node.name for node in nodes) if on else "all your nodes, and those that you enroll later"

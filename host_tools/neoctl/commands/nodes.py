@@ -45,7 +45,7 @@ def budget(name: str, as_json: JsonOption = False, fleet: FleetOption = None) ->
     if as_json:
         return print_json(found)
     print_table(
-        ("BUDGET", "NOW", "JOBS STOP"),
+        ("BUDGET", "NOW", "STOPS"),
         (
             (
                 line.name,

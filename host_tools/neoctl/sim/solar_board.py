@@ -50,7 +50,7 @@ class SolarBoard:
         self.board = board
         self.charging_w = charging_w
         self.pct = 100.0
-        self.on_mains = False
+        self.on_mains = self.is_gauge_lost = False
         self.faults: list[str] = []
         self.led: LedState | None = None
         self.commands: list[_Command] = []
@@ -70,7 +70,8 @@ class SolarBoard:
     def read(self) -> Conditions:
         self._settle()
         room = _ROOMY_BYTES
-        return Conditions(round(self.pct), False, 20.0, 0.0, room, room, room, on_mains=self.on_mains)
+        pct = None if self.is_gauge_lost else round(self.pct)
+        return Conditions(pct, False, 20.0, 0.0, room, room, room, self.on_mains, self.is_gauge_lost)
 
     def show(self, state: LedState) -> None:
         self.led = state

@@ -41,6 +41,6 @@ class Pack(NamedTuple):
         table = self.chemistry.resting_v
         if not 0.7 * table[0] <= volts / self.cells <= 1.3 * table[-1]:
             raise ValueError(
-                f"it reads {volts:.0f} V, which does not fit `cells = {self.cells}` of {self.name}"
+                f"it reads {volts:.1f} V, which does not fit `cells = {self.cells}` of {self.name}"
             )
         return volts / self.cells

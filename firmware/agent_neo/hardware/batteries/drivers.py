@@ -24,12 +24,14 @@ class _Unknown:
         raise ValueError("a mistake in board.toml hides which it is")
 
 
-def open_gauge(board: Board, sys_class: Path, state_dir: Path, clock: Clock) -> Sensor[BatteryReading] | None:
+def open_gauge(
+    board: Board, sys_class: Path, state_dir: Path, clock: Clock, last_pct: float | None = None
+) -> Sensor[BatteryReading] | None:
     if board.is_battery_unknown:
         return _Unknown()
     if board.battery is None:
         return None
-    return Gauge(_driver(board.battery, sys_class, state_dir), _pack(board.battery), board, clock)
+    return Gauge(_driver(board.battery, sys_class, state_dir), _pack(board.battery), board, clock, last_pct)
 
 
 def pace_s(section: BatterySection | None) -> float | None:

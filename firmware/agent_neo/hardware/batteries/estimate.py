@@ -5,6 +5,7 @@ allows for the table's error: it is then wide where the curve is flat, so the co
 ends, which anchor it. With no count nothing is allowed for load, so a busy node reads low rather than high.
 """
 
+import math
 from collections import deque
 from statistics import median_low
 
@@ -19,20 +20,24 @@ _SMOOTHED_SAMPLES = 5  # so that a modem's burst does not read as a flat battery
 
 
 class Estimate:
-    def __init__(self, pack: Pack, battery_wh: float | None) -> None:
+    def __init__(self, pack: Pack, battery_wh: float | None, last_pct: float | None = None) -> None:
+        """`last_pct` is from before a halt."""
         self._pack = pack
         nominal_v = pack.cells * pack.chemistry.resting_v[4]
         self._capacity_ah = battery_wh / nominal_v if battery_wh else None
         self._ranges: deque[tuple[float, float]] = deque(maxlen=_SMOOTHED_SAMPLES)
-        self._pct: float | None = None
-        self._at_s = 0.0
+        self._pct = last_pct
+        self._at_s = -math.inf
 
     def update(self, sample: Sample, cell_v: float, now_s: float) -> float:
         rate_c = sample.amps / self._capacity_ah if sample.amps is not None and self._capacity_ah else None
         elapsed_s, self._at_s = now_s - self._at_s, now_s
         if self._pct is None or elapsed_s > COUNT_GAP_S_MAX:
             self._ranges.clear()
-            self._pct, elapsed_s = self._range(sample, cell_v, rate_c, is_counted=False)[0], 0.0
+            lowest, highest = self._range(sample, cell_v, rate_c, is_counted=False)
+            # On charge the range is wide, and its foot would halt a healthy node at every dawn.
+            guess = (lowest + highest) / 2 if sample.charging else lowest
+            self._pct, elapsed_s = min(max(guess if self._pct is None else self._pct, lowest), highest), 0.0
         self._ranges.append(self._range(sample, cell_v, rate_c, is_counted=rate_c is not None))
         lowest, highest = map(median_low, zip(*self._ranges, strict=True))
         hours = elapsed_s / 3600
@@ -52,8 +57,10 @@ class Estimate:
         lift_v = sag_v = 0.0
         if sample.charging and rate_c is not None:
             lift_v = chemistry.lift_v * min(1.0, max(0.0, rate_c) / _FULL_LIFT_C)
-        elif sample.charging or cell_v > chemistry.resting_v[-1]:  # only a charger holds it so high
+        elif sample.charging:
             lift_v = chemistry.lift_v
+        elif (excess_v := cell_v - chemistry.resting_v[-1]) > 0:  # only a charger holds it far above full
+            lift_v = min(chemistry.lift_v, 3 * excess_v)
         elif rate_c is not None:
             sag_v = chemistry.sag_v_per_c * max(0.0, -rate_c)
         error_v = chemistry.error_v if is_counted else 0.0

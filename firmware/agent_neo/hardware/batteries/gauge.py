@@ -13,11 +13,18 @@ DISAGREEMENT_PCT = 25.0
 
 
 class Gauge:
-    def __init__(self, driver: Sensor[Sample], pack: Pack | None, board: Board, clock: Clock) -> None:
+    def __init__(
+        self,
+        driver: Sensor[Sample],
+        pack: Pack | None,
+        board: Board,
+        clock: Clock,
+        last_pct: float | None = None,
+    ) -> None:
         self._driver = driver
         self._pack = pack
         self._clock = clock
-        self._estimate = Estimate(pack, board.battery_wh) if pack else None
+        self._estimate = Estimate(pack, board.battery_wh, last_pct) if pack else None
         self._jumps = Jumps()
         self._freezes = Freezes(board.idle_w, board.battery_wh)
         self._is_scrutinised = not board.simulated  # whose level is whatever a person last typed
