@@ -3,6 +3,7 @@ import json
 import pytest
 
 from agent_neo.mesh.catchup import CatchUp
+from neoctl.commands.sim import simulate
 from neoctl.sim import trial
 from neoctl.sim.loop import run_virtually
 from neoctl.sim.scenario import Scenario
@@ -45,3 +46,9 @@ def test_rough_hours_lose_nothing(seed):
     faults = ("--loss", 0.25, "--partitions", 5, "--crashes", 12, "--sleeps", 12, "--jobs", 5)
     found = sim("--nodes", 16, "--seed", seed, "--days", 0.05, *faults)
     assert (found["converged"], found["records_lost"], found["faults"]) == (True, 0, [])
+
+
+def test_solar_nodes_keep_their_duty_between_halts_and_lose_no_record():
+    found = simulate(Scenario(3, 1, days=0.5, sleeps=0, crashes=0, records=5, solar=2))
+    assert (found.converged, found.records_lost, found.brownouts, found.faults) == (True, 0, 0, [])
+    assert found.halts >= 4 and found.duty_coverage > 0.99

@@ -78,7 +78,7 @@ class JobPath:
             return Refusal("constitution", f"the request cannot be trusted: {error}")
 
         ran = lease.inputs[: len(outcomes)]
-        energy_j = usage.cpu_s * self._metabolism.core_w
+        energy_j = usage.cpu_s * self._metabolism.spending.core_w
         receipt, encoded = issue_receipt(self._services.key, visit.id, ran, outcomes, usage, energy_j)
         lesson = self._learn(visit, situation, outcomes, usage)
         await self._services.writer.append(Ran(receipt), self._brain.note(lesson))
@@ -97,7 +97,7 @@ class JobPath:
     def _constitution(self, visit: _Visit) -> None:
         setting, metabolism = self._services.mesh.setting, self._metabolism
         means = Means(
-            metabolism.core_w,
+            metabolism.spending.core_w,
             metabolism.board.battery_wh,
             metabolism.budget.conditions.memory_total_bytes,
             setting(JOB_ENERGY_WH),
@@ -115,7 +115,7 @@ class JobPath:
         disk_bytes = 0 if visit.has_skill else request.skill.code_bytes
         reason = self._metabolism.budget.refusal(memory_bytes=memory_bytes, disk_bytes=disk_bytes)
         each_s = min(self._metabolism.costs.of(request.skill.code).cpu_s, request.limits.cpu_seconds)
-        if reason := reason or self._metabolism.shortage_for(each_s):
+        if reason := reason or self._metabolism.spending.shortage_for(each_s):
             raise _Refused(Refusal("budget", reason))
 
     async def _gate(self, visit: _Visit) -> Situation:
@@ -182,7 +182,7 @@ class JobPath:
     async def _run_within_budget(self, program: Program, inputs: list[bytes]) -> tuple[list[Outcome], Usage]:
         metabolism, budget, skill = self._metabolism, self._metabolism.budget, program.skill
         free_bytes = budget.conditions.memory_free_bytes
-        with metabolism.running_job() as tab:
+        with metabolism.spending.running_job() as tab:
             try:
                 async with self._services.scheduler.within_budget(Priority.JOBS):
                     outcomes, usage = await self._sandbox.run(program, inputs)

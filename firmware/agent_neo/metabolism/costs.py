@@ -1,19 +1,9 @@
 """What each skill has been measured to cost on this node."""
 
-from dataclasses import dataclass
-
 from agent_neo.metabolism.notebook import Cost
 from agent_neo.runtime.limits import SKILLS_REMEMBERED_MAX
 
 _INPUTS_REMEMBERED = 100  # so that the average follows a change in the inputs
-
-
-@dataclass(eq=False)
-class Tab:
-    """The CPU time of a run that is under way."""
-
-    cpu_s: float = 0.0
-    charged_s: float = 0.0
 
 
 class Costs:

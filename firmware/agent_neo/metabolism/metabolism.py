@@ -3,7 +3,7 @@
 import asyncio
 import platform
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,26 +16,23 @@ from agent_neo.housekeeping.time_kept import Anchor
 from agent_neo.housekeeping.timekeeping import Timekeeper
 from agent_neo.metabolism.budget import Budget, Thresholds
 from agent_neo.metabolism.conditions import Conditions, Sensing
-from agent_neo.metabolism.costs import Costs, Tab
+from agent_neo.metabolism.costs import Costs
 from agent_neo.metabolism.duties.feature import Duties
 from agent_neo.metabolism.halting import Halting
 from agent_neo.metabolism.notebook import NOTEBOOK_FILE, Halt, Notebook
 from agent_neo.metabolism.outlook import SAMPLE_EVERY_S, disk_days, note_disk
 from agent_neo.metabolism.pausing import Pausing
-from agent_neo.metabolism.ration import Ration
 from agent_neo.metabolism.report import Report, Rhythm
 from agent_neo.metabolism.reporting import Reporter
-from agent_neo.metabolism.schedule import DAY_S
 from agent_neo.metabolism.settings import (
     BATTERY_FLOOR_PCT,
     BATTERY_HALT_PCT,
     BLOB_QUOTA_MB,
-    FLASH_MB,
     GAUGE_ERROR_PCT,
-    JOB_CPU_PCT,
     TEMP_CEILING_C,
 )
 from agent_neo.metabolism.sleeping import STOPPED, Sleeping
+from agent_neo.metabolism.spending import Spending
 from agent_neo.runtime.durable import write_file
 from agent_neo.runtime.errors import NeoError
 from agent_neo.runtime.guarded import pack_state
@@ -45,7 +42,6 @@ from agent_neo.runtime.scheduler import Chore, Priority
 BOARD_FILE = "board.toml"
 READING_FRESH_S = 0.1
 BLOB_GRACE_MS = 60_000
-CPU_PERIOD_S = 600.0
 SENSORS_TOLD = 8
 
 
@@ -76,14 +72,9 @@ class Metabolism:
         self._notebook = notebook
         self._reporter = Reporter(services)
         self._conditions = senses.read()
-        self._read_s = now_s = services.clock.now_s()
+        self._read_s = services.clock.now_s()
         self._abilities = _abilities(board, self._conditions)
-        #: What one busy core adds to the board's draw.
-        self.core_w = (board.busy_w - board.idle_w) / self._conditions.cores
-        off_s = max(self._services.time_s() - (notebook.saved_s or 0), 0)
-        self.cpu = Ration(CPU_PERIOD_S, now_s)
-        self.flash = Ration(DAY_S, now_s - off_s, notebook.flash_owed_bytes)
-        self._tabs: list[Tab] = []
+        self.spending = Spending(services, board, self.sleeping.energy, notebook, self._conditions)
         self._noting = asyncio.Lock()
 
     def feature(self) -> Feature:
@@ -111,48 +102,11 @@ class Metabolism:
         self.sense()
         return self.budget.disk_shortage(needed_bytes)
 
-    def shortage_for(self, cpu_s: float) -> str | None:
-        """Why one input of this cost could not be finished."""
-        if self._services.mesh.setting(JOB_CPU_PCT) < 100 and self.cpu.owed + cpu_s > self.cpu.allowed:
-            left_s = max(self.cpu.allowed - self.cpu.owed, 0)
-            return f"one input takes {cpu_s:.0f} s of CPU, and `job_cpu_pct` leaves {left_s:.0f} s"
-        pct, needed_wh = self._conditions.battery_pct, cpu_s * self.core_w / 3600
-        if pct is None or self._conditions.on_mains or not self.board.battery_wh:
-            return None
-        left_wh = self.board.battery_wh * (pct - self.budget.thresholds.battery_floor_pct) / 100
-        if needed_wh <= max(left_wh, self.board.battery_wh / 100):  # a gauge sees nothing smaller
-            return None
-        return f"one input takes {needed_wh:.2f} Wh, and it has {left_wh:.2f} Wh above its floor"
-
-    @contextmanager
-    def running_job(self) -> Iterator[Tab]:
-        """Charged while it runs. Put what it truly took in the tab, and the difference is settled."""
-        self._tabs.append(tab := Tab())
-        try:
-            yield tab
-        finally:
-            self._tabs.remove(tab)
-            self._charge(tab.cpu_s - tab.charged_s)
-
-    def _charge(self, cpu_s: float) -> None:
-        self.cpu.owed = max(self.cpu.owed + cpu_s, 0)
-        self.sleeping.energy.spend_on_job(cpu_s * self.core_w / 3600)
-
-    def _charge_running(self, passed_s: float) -> None:
-        busy_cores = self._conditions.cores * self._conditions.cpu_busy_pct / 100
-        for tab in self._tabs:
-            share_s = passed_s * min(busy_cores / len(self._tabs), 1)
-            tab.cpu_s = tab.charged_s = tab.charged_s + share_s
-            self._charge(share_s)
-
     def sense(self) -> None:
         services, now_s = self._services, self._services.clock.now_s()
         if now_s - self._read_s >= READING_FRESH_S:
-            before, self._conditions = self._conditions, self._senses.read()
-            self._charge_running(now_s - self._read_s)
-            self._read_s = now_s
-            self.flash.owed += self._conditions.written_bytes - before.written_bytes
-            self.sleeping.energy.count(now_s, self._conditions)
+            self._conditions, self._read_s = self._senses.read(), now_s
+            self.spending.count(now_s, self._conditions)
         setting = services.mesh.setting
         limits = Thresholds(
             *map(setting, (BATTERY_FLOOR_PCT, TEMP_CEILING_C, BATTERY_HALT_PCT, GAUGE_ERROR_PCT))
@@ -177,14 +131,7 @@ class Metabolism:
             self._services.scheduler.spawn("The wake device", prepare())
 
     def _spent(self, now_s: float) -> list[str]:
-        setting, spent = self._services.mesh.setting, []
-        cpu_pct, flash_mb = setting(JOB_CPU_PCT), setting(FLASH_MB)
-        self.cpu.update(CPU_PERIOD_S * self._conditions.cores * cpu_pct / 100, now_s)
-        self.flash.update(flash_mb * MIB, now_s)
-        if self.cpu.is_spent and cpu_pct < 100:
-            spent.append(f"jobs have had their {cpu_pct:g}% of the processor")
-        if self.flash.is_spent:
-            spent.append(f"it has written its {flash_mb:g} MiB a day to the card")
+        spent = list(self.spending.spent(now_s))
         if self._halting.fault:
             spent.append("it cannot halt")
         elif self.sleeping.is_halting:
@@ -253,7 +200,7 @@ class Metabolism:
             notebook.halt, notebook.saved_s, notebook.flash_owed_bytes = (
                 halt,
                 self._services.time_s(),
-                self.flash.owed,
+                self.spending.flash.owed,
             )
             note_disk(notebook.disk_free, notebook.saved_s, self._conditions.disk_free_bytes)
             with suppress(OSError):  # the ledger reports a failing card

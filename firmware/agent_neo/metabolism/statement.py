@@ -46,7 +46,7 @@ class Statement(Message, frozen=True):
 def budget_feature(services: Services, metabolism: Metabolism) -> Feature:
     def answer(asker: Peer, _: StatementWanted) -> None:
         metabolism.sense()
-        budget, cpu, flash = metabolism.budget, metabolism.cpu, metabolism.flash
+        budget, cpu, flash = metabolism.budget, metabolism.spending.cpu, metabolism.spending.flash
         now, limits = budget.conditions, budget.thresholds
         cpu_pct = 100 / (cpu.period_s * now.cores)
         lines = [
@@ -61,7 +61,12 @@ def budget_feature(services: Services, metabolism: Metabolism) -> Feature:
         lines.insert(1, Line("battery, for duties", "%", now.battery_pct, round(duties_pct), True))
         skills = [
             SkillCost(
-                cost.name, cid, cost.inputs, cost.cpu_s, cost.cpu_s * metabolism.core_w, cost.peak_bytes
+                cost.name,
+                cid,
+                cost.inputs,
+                cost.cpu_s,
+                cost.cpu_s * metabolism.spending.core_w,
+                cost.peak_bytes,
             )
             for cid, cost in reversed(metabolism.costs.by_skill.items())
         ]
