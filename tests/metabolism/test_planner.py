@@ -20,12 +20,12 @@ def planner_at(gauge_pct, plant=ZERO):
     return planner
 
 
-def after_sunny_days(days=10, noon_h=12, gain_pct=10):
+def after_sunny_days(days=10, noon_h=12, gain_pct=10, level_pct=60):
     """Each day brings six hours of sun, and spends all of it."""
-    planner = planner_at(60)
+    planner = planner_at(level_pct)
     for hour in range(1, 24 * days + 1):
         is_sunny = (hour - noon_h + 2) % 24 < 6
-        planner.observe(hour * HOUR, 60, is_sunny * gain_pct * ZERO.battery_wh / 100)
+        planner.observe(hour * HOUR, level_pct, is_sunny * gain_pct * ZERO.battery_wh / 100)
     return planner
 
 
@@ -129,7 +129,35 @@ def test_node_with_work_wakes_in_the_sun_that_it_has_learned(noon_h):
     planner.observe(now_s + 600, 60, 0)
     assert planner.plan(now_s + 600, needs, has_work=False).wake_s == now_s + 19 * HOUR - 45
     wake_h = (planner.plan(now_s + 600, needs, has_work=True).wake_s - now_s) / HOUR
-    assert noon_h - 3 < wake_h < noon_h + 3
+    assert noon_h - 3 <= wake_h + ZERO.boot_s / HOUR < noon_h + 3
+
+
+def test_jobs_get_more_in_a_window_after_a_bright_day_than_after_a_dark_one():
+    def spare_wh(last_gain_pct):
+        planner = after_sunny_days(gain_pct=4)
+        for hour in range(241, 269):
+            planner.observe(hour * HOUR, 60, (10 <= hour % 24 < 16) * last_gain_pct * ZERO.battery_wh / 100)
+        planner.observe(269 * HOUR, 90, 0)
+        return planner.plan(269 * HOUR, [Need("dawn", 269 * HOUR, 273 * HOUR)], has_work=True).spare_wh
+
+    assert spare_wh(4) > spare_wh(0) + 4
+
+
+@pytest.mark.parametrize(("gauge_pct", "has_spare"), [(90, True), (40, False)])
+def test_fresh_node_with_a_light_duty_works_only_when_well_charged(gauge_pct, has_spare):
+    needs = [Need("count", HOUR, HOUR + 600), Need("meet", 12 * HOUR, 12 * HOUR + 300, priority=3)]
+    assert (planner_at(gauge_pct).plan(0, needs, has_work=True).spare_wh > 0) == has_spare
+
+
+@pytest.mark.parametrize(
+    ("gain_pct", "level_pct", "shed"),
+    [(0.3, 60, {"listen"}), (10, 60, set()), (0.3, 100, set())],
+    ids=["feeble sun", "ample sun", "sun hidden by a full battery"],
+)
+def test_duties_stop_sooner_where_the_sun_hardly_pays_for_the_halted_board(gain_pct, level_pct, shed):
+    planner, now_s = after_sunny_days(25, gain_pct=gain_pct, level_pct=level_pct), 25 * DAY_S
+    planner.observe(now_s + HOUR, ZERO.low_pct + 8, 0.4 * (level_pct - ZERO.low_pct - 8))
+    assert planner.plan(now_s + HOUR, ALL_DAY, has_work=False).shed == shed
 
 
 def test_full_battery_does_not_pass_for_darkness():

@@ -2,14 +2,17 @@ import random
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
-from agent_neo.metabolism.planner import Plant
+from agent_neo.metabolism.planner import Planner, Plant
 from agent_neo.metabolism.schedule import parse_window
+from neoctl.planning import policies
 from neoctl.planning.optimum import run_optimum
 from neoctl.planning.policies import Thresholds, run_always_on, run_planner, run_thresholds
 from neoctl.planning.sizing import BATTERIES_WH, PANELS_W, resized, smallest_sizes
 from neoctl.planning.station import Gauge, Station
 from neoctl.planning.weather import Weather, read_weather
+from neoctl.planning.year import Year
 from tests.needs import shared_data
 
 ZERO = Plant(battery_wh=37, idle_w=0.85, busy_w=3, halted_w=0.02, boot_s=45, halt_pct=5, floor_pct=30)
@@ -72,6 +75,23 @@ def test_lying_gauge_causes_no_brownout_in_a_dark_spell(gauge, weather):
     assert (found.brownouts, found.dark_hours) == (0, 0) and 0.3 < found.coverage < 1
 
 
+def test_sagging_gauge_on_an_aged_battery_reads_like_a_sound_pair_until_it_is_flat():
+    night = Station(ZERO, days(0, 0), 0, WINDOWS)
+    sound, aged = Year(night), Year(replace(resized(night, 0, 0.85 * 37), gauge=Gauge(15, "sag")))
+    while aged.draw(aged.now_s + 600, 1.0):
+        sound.draw(aged.now_s, 1.0)
+        assert sound.gauge_pct() == aged.gauge_pct()
+    assert sound.gauge_pct() == 15
+
+
+@pytest.mark.parametrize("gauge", FAULTS[:4], ids=str)
+def test_battery_that_holds_less_than_the_node_was_told_causes_no_brownout(gauge, monkeypatch):
+    told = structs.replace(ZERO, battery_wh=1.3 * ZERO.battery_wh)
+    monkeypatch.setattr(policies, "Planner", lambda _: Planner(told))
+    found = run_planner(replace(DARK_SPELL, weather=days(*[800] * 10, *[0] * 10, 800), gauge=gauge)).outcome()
+    assert (found.brownouts, found.dark_hours) == (0, 0) and found.coverage < 1
+
+
 def test_gauge_that_never_shows_full_still_gives_work():
     true, low = (run_planner(replace(DARK_SPELL, gauge=Gauge(error))).outcome() for error in (0, -15))
     assert low.work_wh > 0.8 * true.work_wh
@@ -121,4 +141,4 @@ def test_suggested_sizes_are_enough_and_neither_part_can_shrink():
 def test_lying_gauge_causes_no_brownout_in_an_alaskan_year(gauge, shade):
     weather = read_weather(shared_data("solar/sand_point.csv"))
     found = run_planner(Station(ZERO, weather, 10, WINDOWS, shade, gauge=gauge)).outcome()
-    assert found.brownouts == 0 and found.coverage > 0.5
+    assert (found.brownouts, found.dark_hours) == (0, 0) and found.coverage > 0.5

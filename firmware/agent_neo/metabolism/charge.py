@@ -9,6 +9,7 @@ from agent_neo.metabolism.schedule import DAY_S
 
 _SMOOTHING_S, _SMOOTHING_S_A_POINT = 60.0, 1200.0  # the noisier the gauge, the longer the reckoning leads
 _JITTER_RATE = 0.02
+_HALF_TRUSTED_JITTER_PCT = 2.0
 _SWAP_PCT = 35.0  # more than two readings can differ by error
 _FULL_WITHIN_PCT = 1.0
 _TOP_FADE_PCT_A_DAY = 0.02  # any faster, and jobs would follow it down, and never let the battery fill
@@ -17,8 +18,8 @@ _TOP_FADE_PCT_A_DAY = 0.02  # any faster, and jobs would follow it down, and nev
 class Charge(Struct):
     """In the gauge's own points.
 
-    Its bias near empty is not learned: short of running flat, nothing tells a true gauge from one whose
-    battery has aged. The planner keeps a margin instead.
+    Its bias near empty is not learned. A gauge that shows 15% of an empty battery, on one that has lost
+    15% to age, gives the very readings of a sound pair until the power fails. The planner keeps a margin.
     """
 
     seen_s: float
@@ -29,6 +30,11 @@ class Charge(Struct):
     @property
     def is_full(self) -> bool:
         return self.pct >= self.top_pct - _FULL_WITHIN_PCT
+
+    @property
+    def trust(self) -> float:
+        """From 1 down. A forecast that follows the brightest hours would take a gauge's noise for sun."""
+        return 1 / (1 + self.jitter_pct / _HALF_TRUSTED_JITTER_PCT)
 
     def follow(self, now_s: float, gauge_pct: float, spent_pct: float, top_pct_min: float) -> float | None:
         """The points harvested since the last reading. None after a long gap, a clock set back or a swap."""

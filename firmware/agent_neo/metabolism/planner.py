@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import cached_property
 
 from msgspec import Struct, field
 
 from agent_neo.metabolism.charge import Charge
 from agent_neo.metabolism.forecast import HOUR_S, Forecast, hours_between
 from agent_neo.metabolism.schedule import DAY_S, Need
+from agent_neo.metabolism.surplus import JobBar
 
 MEMORY_VERSION = 1
 GAUGE_ERROR_PCT = 15.0
@@ -17,10 +18,11 @@ RESUME_PCT = 5.0  # what was given up comes back only this many points higher
 
 _SURVIVAL_DAYS = 10  # of halted draw, kept under everything else
 _SURVIVAL_PCT_MAX = 25.0
+_LEAN_DAYS = 15  # more of them, where the sun has hardly paid for the halted board
 _RESERVE_SHARE_MAX = 0.6  # or a small battery would never run anything but its first duty
-_JOBS_LEAVE_DAYS_MIN, _JOBS_LEAVE_DAYS_MAX = 1, 30  # of duties
-_TOP_ROOM_PCT = 3.0  # jobs may always have the top of the battery, which the sun would overflow
-_ROOM_GAIN = 1.5  # the forecast is short of the brightest days
+_SPELL_SHARE_KEPT = 0.3  # of a dark spell's duties: jobs leave it, however bright the forecast
+_DAYS_KEPT_MAX = 30  # of duties: jobs may have the rest, however dull the forecast
+_TOP_ROOM_PCT = 1.0  # jobs may always have the top of the battery, which the sun would overflow
 _JITTERS_CLEAR = 4  # jobs stop this far from `low_pct`, so that noise does not halt a duty
 _NAP_S_MIN = 120.0
 _REST_S_MIN, _REST_S_MAX = HOUR_S, 8 * HOUR_S
@@ -29,7 +31,7 @@ _WORK_S_MIN, _BURST_S = 300.0, 900.0  # of jobs: worth going on for, and worth a
 _LOOK_S_MIN = 1800.0
 
 
-class Plant(Struct, frozen=True):
+class Plant(Struct, frozen=True, dict=True):
     """What the planner is told of the hardware. It is told nothing of the panel."""
 
     battery_wh: float
@@ -41,22 +43,26 @@ class Plant(Struct, frozen=True):
     floor_pct: float  # under this reading no job runs
     gauge_error_pct: float = GAUGE_ERROR_PCT  # the most that the gauge may show of an empty battery
 
-    @property
+    @cached_property
     def boot_w(self) -> float:
         return (self.idle_w + self.busy_w) / 2
 
-    @property
+    @cached_property
     def boot_wh(self) -> float:
         return self.boot_w * self.boot_s / HOUR_S
 
-    @property
+    @cached_property
+    def halted_day_wh(self) -> float:
+        """With two looks at the gauge."""
+        return 24 * self.halted_w + 2 * self.boot_wh
+
+    @cached_property
     def low_pct(self) -> float:
         """The reading at which duties stop: what is left must carry the halted board through a dark spell."""
-        survival_wh = _SURVIVAL_DAYS * (24 * self.halted_w + 2 * self.boot_wh)
-        survival_pct = min(100 * survival_wh / self.battery_wh, _SURVIVAL_PCT_MAX)
+        survival_pct = min(100 * _SURVIVAL_DAYS * self.halted_day_wh / self.battery_wh, _SURVIVAL_PCT_MAX)
         return max(self.halt_pct, self.gauge_error_pct + survival_pct)
 
-    @property
+    @cached_property
     def break_even_s(self) -> float:
         """The shortest gap that is cheaper halted than idle."""
         if self.halted_w >= self.idle_w:
@@ -85,15 +91,6 @@ class Plan(Struct, frozen=True):
     days_left: float | None  # until the duties empty the battery, if no more sun came
 
 
-class _JobLimits(NamedTuple):
-    """Between which levels the charge that jobs must leave moves in a day."""
-
-    least_wh: float
-    most_wh: float
-    top_wh: float
-    advance_wh: float  # lent to jobs while a duty keeps the board up, since they then pay for no idling
-
-
 class Planner:
     """Energy is counted in Wh above `Plant.low_pct`."""
 
@@ -113,7 +110,8 @@ class Planner:
         if harvest_pct is None:
             memory.forecast.lose_track()
         else:
-            memory.forecast.learn(since_s, now_s, self._wh(harvest_pct), is_full=charge.is_full)
+            harvest_wh = self._wh(harvest_pct)
+            memory.forecast.learn(since_s, now_s, harvest_wh, is_full=charge.is_full, trust=charge.trust)
             if memory.low_for_s is not None:
                 memory.low_for_s += now_s - since_s
 
@@ -148,8 +146,8 @@ class Planner:
 
         extra_w = sum(need.extra_w for need in running)
         noise_wh = self._wh(_JITTERS_CLEAR * memory.charge.jitter_pct)
-        limits = self._job_limits(daily_wh, awake_s, full_wh, max([0.0, *bars_wh.values()]) + noise_wh)
-        surplus_wh = stored_wh - self._job_bar_wh(now_s, limits, is_up=is_needed)
+        job_bar = self._job_bar(daily_wh, awake_s, full_wh, max([0.0, *bars_wh.values()]) + noise_wh)
+        surplus_wh = stored_wh - job_bar.at_wh(now_s, is_up=is_needed)
         work_s = HOUR_S * surplus_wh / (plant.busy_w + extra_w)
         can_work = work_s >= (_WORK_S_MIN if memory.is_working or is_needed else _BURST_S)
         memory.is_working = has_work and can_work
@@ -161,7 +159,7 @@ class Planner:
         wake_s = None
         if not is_needed and not memory.is_working:
             if has_work:
-                next_s = self._next_surplus_s(now_s, next_s, stored_wh, limits)
+                next_s = self._next_surplus_s(now_s, next_s, stored_wh, job_bar)
             wake_s = next_s - plant.boot_s
         return Plan(shed, max(spare_wh, 0.0), wake_s, review_s, False, days_left)
 
@@ -184,13 +182,17 @@ class Planner:
         return drawn_ws / HOUR_S + boots * plant.boot_wh, awake_s
 
     def _bars_wh(self, now_s: float, needs: Sequence[Need], full_wh: float) -> dict[int, float]:
-        """For each priority, the charge under which it gives way to the more important."""
-        memory, bars_wh, most_wh = self.memory, {}, _RESERVE_SHARE_MAX * full_wh
+        """For each priority, the charge under which it gives way to survival and to the more important."""
+        memory, halted_wh, most_wh = self.memory, self.plant.halted_day_wh, _RESERVE_SHARE_MAX * full_wh
+        lean_wh = min(_LEAN_DAYS * halted_wh, self._wh(_SURVIVAL_PCT_MAX))
+        lean_wh *= memory.forecast.leanness(halted_wh)
+        bars_wh = {}
         for priority in {need.priority for need in needs}:
-            bars_wh[priority] = 0.0
+            bars_wh[priority], reserve_wh = 0.0, lean_wh
             if betters := [need for need in needs if need.priority < priority]:
                 daily_wh = self._day(now_s, betters)[0]
-                reserve_wh = self._above_halted_wh(daily_wh) * memory.forecast.dark_days(daily_wh)
+                reserve_wh += self._above_halted_wh(daily_wh) * memory.forecast.dark_days(daily_wh)
+            if betters or lean_wh:
                 # Squeezed into the battery, not cut off, so that the priorities stay apart.
                 bars_wh[priority] = most_wh * -math.expm1(-reserve_wh / most_wh)
                 if memory.shed_from is not None and priority >= memory.shed_from:
@@ -201,24 +203,20 @@ class Planner:
         """The halted draw has its own reserve, under `low_pct`."""
         return max(daily_wh - 24 * self.plant.halted_w, 0.0)
 
-    def _job_limits(self, daily_wh: float, awake_s: float, full_wh: float, kept_wh: float) -> _JobLimits:
-        plant = self.plant
-        duties_wh = min(_JOBS_LEAVE_DAYS_MIN * daily_wh, _RESERVE_SHARE_MAX * full_wh)
-        usual_surplus_wh = max(self.memory.forecast.usual_day_wh() - daily_wh, 0.0)
-        return _JobLimits(
-            least_wh=max(kept_wh, duties_wh, self._wh(plant.floor_pct - plant.low_pct)),
-            most_wh=_JOBS_LEAVE_DAYS_MAX * self._above_halted_wh(daily_wh),
+    def _job_bar(self, daily_wh: float, awake_s: float, full_wh: float, kept_wh: float) -> JobBar:
+        plant, forecast = self.plant, self.memory.forecast
+        spell_wh = _SPELL_SHARE_KEPT * forecast.dark_days(daily_wh) * daily_wh
+        floor_wh = self._wh(plant.floor_pct - plant.low_pct)
+        windows_wh = plant.busy_w * awake_s / HOUR_S
+        return JobBar(
+            forecast,
+            plant.busy_w,
+            least_wh=max(kept_wh, floor_wh, min(spell_wh, _RESERVE_SHARE_MAX * full_wh)),
+            most_wh=_DAYS_KEPT_MAX * self._above_halted_wh(daily_wh),
             top_wh=full_wh - self._wh(_TOP_ROOM_PCT),
-            advance_wh=min(usual_surplus_wh, plant.busy_w * awake_s / HOUR_S),
+            last_surplus_wh=min(max(forecast.last_day_wh - daily_wh, 0.0), windows_wh),
+            dull_surplus_wh=min(max(forecast.dull_day_wh - daily_wh, 0.0), windows_wh),
         )
-
-    def _job_bar_wh(self, now_s: float, limits: _JobLimits, *, is_up: bool) -> float:
-        """Nothing foretells a dark spell, so jobs get only what the sun is about to put back."""
-        forecast, busy_w = self.memory.forecast, self.plant.busy_w
-        bar_wh = min(limits.top_wh - _ROOM_GAIN * forecast.room_wh(now_s, busy_w), limits.most_wh)
-        # Sun that is used as it comes escapes the loss of charging, and a frozen battery's refusal.
-        direct_wh = min(forecast.bright_wh(now_s, now_s + HOUR_S), busy_w)
-        return max(bar_wh - max(direct_wh, limits.advance_wh * is_up), limits.least_wh)
 
     def _next_affordable_s(
         self, now_s: float, needs: Sequence[Need], stored_wh: float, bars_wh: dict[int, float]
@@ -237,7 +235,7 @@ class Planner:
                 look_s += _REST_S_MIN
         return next_s
 
-    def _next_surplus_s(self, now_s: float, until_s: float, stored_wh: float, limits: _JobLimits) -> float:
+    def _next_surplus_s(self, now_s: float, until_s: float, stored_wh: float, job_bar: JobBar) -> float:
         """When a bright day would have made enough for a burst of jobs."""
         forecast = self.memory.forecast
         burst_wh = self.plant.busy_w * _BURST_S / HOUR_S
@@ -246,8 +244,8 @@ class Planner:
             until_s = min(until_s, soonest_s + HOUR_S)
         for hour, start_s, end_s in hours_between(now_s, until_s):
             stored_wh += forecast.bright_w[hour] * (end_s - start_s) / HOUR_S
-            is_worth_a_look = end_s >= soonest_s and stored_wh >= limits.least_wh + burst_wh
-            if is_worth_a_look and stored_wh >= self._job_bar_wh(end_s, limits, is_up=False) + burst_wh:
+            is_worth_a_look = end_s >= soonest_s and stored_wh >= job_bar.least_wh + burst_wh
+            if is_worth_a_look and stored_wh >= job_bar.at_wh(end_s, is_up=False) + burst_wh:
                 return end_s
         return until_s
 
