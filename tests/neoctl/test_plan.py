@@ -55,6 +55,11 @@ def test_suggestion_needs_no_sizes_and_reaches_its_coverage(weather):
     assert found["coverage"] >= 0.99
 
 
+def test_suggestion_keeps_the_part_that_is_given(weather):
+    found = plan(*weather, *WINDOWS, "--suggest", 0.99, "--panel-w", 12)
+    assert [size["panel_w"] for size in found["sizes"]] == [12] and found["coverage"] >= 0.99
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -62,6 +67,8 @@ def test_suggestion_needs_no_sizes_and_reaches_its_coverage(weather):
         (("--battery-wh", "0"), "--battery-wh cannot be 0"),
         (("--window", "sunrise/2h"), "--location and --utc-offset"),
         (("--window", "25:00-26:00"), "no time of day"),
+        (("--suggest", "0.9"), "nothing left to choose"),
+        (("--trace", "absent/trace.csv"), "a folder that exists"),
         (("--weather", "absent.csv"), "absent.csv cannot be read"),
     ],
 )

@@ -62,6 +62,11 @@ def test_table_reads_alike_however_it_was_saved(tmp_path, text):
         (TABLE[:60], "line|holds"),
         (epw((*GHI[:47], 9999)), "line 51 has '9999' as its irradiance"),
         (epw().replace("69.68", "169.68"), "line 1 has '169.68' as its latitude"),
+        (TABLE.replace("air_c", "air_f"), "line 1 has no column named air_c"),
+        (
+            "Sand Point\nDate (MM/DD/YYYY),Time (HH:MM),GHI (W/m^2),Dry-bulb (C)",
+            "line 1 is not a TMY3 station",
+        ),
         ("", "no known header"),
     ],
     ids=lambda value: value if len(value) < 50 else "file",
@@ -69,6 +74,19 @@ def test_table_reads_alike_however_it_was_saved(tmp_path, text):
 def test_bad_weather_is_refused_with_its_line(tmp_path, text, cause):
     with pytest.raises(BadInput, match=cause):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("ghi", "first_hour", "hint"),
+    [
+        (tuple(ghi / 1000 for ghi in GHI), 0, "kW/m²"),
+        (GHI, 9, "brightest at 21:00"),
+        (GHI, 1, "count from 0"),
+    ],
+)
+def test_likely_mistake_is_pointed_out(ghi, first_hour, hint):
+    [doubt] = weather.doubts(weather.Weather(ghi, AIR, first_hour))
+    assert hint in doubt and not list(weather.doubts(weather.Weather(GHI, AIR)))
 
 
 def test_file_over_the_limit_is_refused(tmp_path, monkeypatch):

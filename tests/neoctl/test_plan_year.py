@@ -127,7 +127,7 @@ def test_suggested_sizes_are_enough_and_neither_part_can_shrink():
         return run_planner(resized(station, panel_w, battery_wh)).outcome().coverage
 
     station = replace(DARK_SPELL, weather=days(*[300, 300, 50, 50] * 6))
-    sizes = smallest_sizes(station, 0.99, lambda one: run_planner(one).outcome())
+    sizes = smallest_sizes(station, 0.99, run_planner, reserves=True)
     assert len(sizes) > 2
     for size in sizes[1:]:
         assert coverage(size.panel_w, size.battery_wh) >= 0.99

@@ -3,6 +3,7 @@
 import csv
 from dataclasses import replace
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,7 +22,7 @@ from neoctl.planning import chart
 from neoctl.planning.policies import Thresholds, run_always_on, run_planner, run_thresholds
 from neoctl.planning.sizing import balanced, resized, smallest_sizes
 from neoctl.planning.station import Gauge, GaugeFault, Station
-from neoctl.planning.weather import Weather, read_weather
+from neoctl.planning.weather import Weather, doubts, read_weather
 from neoctl.planning.year import Outcome, Year
 from neoctl.printing import print_json, print_table, say
 
@@ -93,13 +94,16 @@ def plan(
     for output in filter(None, (trace, picture)):
         if output.resolve() == weather.resolve():
             raise BadInput(f"{output} is the weather file, and would be overwritten. Give another name.")
+        if output.is_dir() or not output.parent.is_dir():
+            raise BadInput(f"{output} cannot be written. Name a file in a folder that exists.")
     profile = load_board(board, board_file)
-    battery_wh = battery_wh or profile.battery_wh
-    if suggest is None and (panel_w is None or battery_wh is None):
+    if suggest is not None and panel_w is not None and battery_wh is not None:
+        raise BadInput("--suggest has nothing left to choose. Leave out --panel-w, --battery-wh or both.")
+    if suggest is None and (panel_w is None or not (battery_wh or profile.battery_wh)):
         raise BadInput("Give --panel-w and --battery-wh, or --suggest 0.99 to have them chosen.")
     station = Station(
         Plant(
-            battery_wh=battery_wh or 0.0,
+            battery_wh=battery_wh or profile.battery_wh or 0.0,
             idle_w=profile.idle_w,
             busy_w=profile.busy_w,
             halted_w=profile.halted_w if halted_w is None else halted_w,
@@ -119,9 +123,14 @@ def plan(
         gauge=Gauge(gauge_error, gauge_fault),
     )
     _check(station)
+    for doubt in doubts(station.weather):
+        say(doubt)
     thresholds, sizes = Thresholds(duties_above, jobs_above), []
     if suggest is not None:
-        sizes = smallest_sizes(station, suggest, lambda one: _run(policy, one, thresholds).outcome())
+        run, reserves = partial(_run, policy, thresholds=thresholds), policy is Policy.PLANNER
+        sizes = smallest_sizes(
+            station, suggest, run, reserves=reserves, panel_w=panel_w, battery_wh=battery_wh
+        )
         size = balanced(sizes)
         station = resized(station, size.panel_w, size.battery_wh)
 

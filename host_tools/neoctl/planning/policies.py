@@ -48,6 +48,20 @@ def run_planner(station: Station, *, has_work: bool = True) -> Year:
     return year
 
 
+def run_duties_alone(station: Station) -> Year:
+    """Down to the planner's last reserve, with no jobs, meetings or boots: a quick bound on its coverage."""
+    year, plant = Year(station), station.plant
+    for start_s, end_s in station.duties:
+        year.halt(start_s)
+        while year.now_s < end_s:
+            until_s = min(year.now_s + _STEP_S, end_s)
+            if year.gauge_pct() > plant.low_pct:
+                year.run(until_s, plant.idle_w + station.duty_w, on_duty=True)
+            else:
+                year.halt(until_s)
+    return year
+
+
 def run_thresholds(station: Station, thresholds: Thresholds) -> Year:
     """Duties above one charge, and jobs above another. It reads the gauge even while halted, at no cost."""
     year, agenda, plant = Year(station), _Agenda(station), station.plant

@@ -1,10 +1,10 @@
 """A node as it is to be built: its hardware, its weather, and when it should be awake."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from agent_neo.metabolism.forecast import HOUR_S
@@ -95,18 +95,21 @@ class Station:
         meetings = [Need(MEET, *slot, self.modem_w, _MEET_PRIORITY) for slot in self._slots(self.meetings)]
         return sorted(duties + meetings, key=lambda need: need.start_s)
 
-    def _slots(self, windows: Sequence[Window]) -> list[Slot]:
-        """Windows that overlap count once."""
+    def _slots(self, windows: tuple[Window, ...]) -> list[Slot]:
         assert self.start.tzinfo
-        site, first_s = Site(self.start.tzinfo, self.weather.place), self.start.timestamp()
-        last_s = first_s + self.hours * HOUR_S + DAY_S
-        merged: list[Slot] = []
-        for start_s, end_s in sorted(
-            slot for window in windows for slot in window.slots(site, first_s, last_s)
-        ):
-            slot = Slot(max(start_s - first_s, 0.0), end_s - first_s)
-            if merged and slot.start_s <= merged[-1].end_s:
-                merged[-1] = Slot(merged[-1].start_s, max(merged[-1].end_s, slot.end_s))
-            else:
-                merged.append(slot)
-        return merged
+        site = Site(self.start.tzinfo, self.weather.place)
+        return _merged_slots(windows, site, self.start.timestamp(), self.hours * HOUR_S + DAY_S)
+
+
+@lru_cache(8)  # a search tries many sizes under the same sun
+def _merged_slots(windows: tuple[Window, ...], site: Site, first_s: float, span_s: float) -> list[Slot]:
+    """Windows that overlap count once."""
+    merged: list[Slot] = []
+    slots = (slot for window in windows for slot in window.slots(site, first_s, first_s + span_s))
+    for start_s, end_s in sorted(slots):
+        slot = Slot(max(start_s - first_s, 0.0), end_s - first_s)
+        if merged and slot.start_s <= merged[-1].end_s:
+            merged[-1] = Slot(merged[-1].start_s, max(merged[-1].end_s, slot.end_s))
+        else:
+            merged.append(slot)
+    return merged

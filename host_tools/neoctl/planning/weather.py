@@ -15,6 +15,7 @@ _FORMATS = "Give a TMY3 file, an EPW file, or a CSV file with the header hour,gh
 _TABLE_COLUMNS = ("hour", "ghi_w_m2", "air_c")
 _TMY3_COLUMNS = ("date (mm/dd/yyyy)", "time (hh:mm)", "ghi (w/m^2)", "dry-bulb (c)")
 _HEADER_WITHIN_LINES = 30
+_BRIGHTEST_HOURS = range(9, 16)
 _DAYS_BEFORE_MONTH = (0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334)
 
 Row = tuple[int, list[str]]  # its line, and its cells
@@ -64,6 +65,18 @@ def read_weather(path: Path) -> Weather:
         raise BadInput(f"{path} cannot be used: {error}") from None
 
 
+def doubts(weather: Weather) -> Iterator[str]:
+    """What is allowed, but more likely a mistake that would spoil every figure."""
+    ghi, first = weather.ghi_w_m2, weather.first_hour
+    if 0 < max(ghi) < _GHI.high / 1000:
+        yield f"The irradiance is never over {max(ghi):g} W/m². If it is in kW/m², multiply it by 1000."
+    by_hour = [sum(ghi[(hour - first) % 24 :: 24]) for hour in range(24)]
+    if any(ghi) and (noon := by_hour.index(max(by_hour))) not in _BRIGHTEST_HOURS:
+        yield f"The sun is brightest at {noon:02}:00. If the hours are in UTC, shift them to local time."
+    if first == 1:
+        yield "The first row is taken as 01:00 to 02:00. If it is the hour from midnight, count from 0."
+
+
 def _parse(lines: list[str]) -> Weather:
     for delimiter in ",;\t":
         rows, above = _rows(lines, delimiter), None
@@ -75,6 +88,8 @@ def _parse(lines: list[str]) -> Weather:
                 return _table(names, rows)
             if set(_TMY3_COLUMNS) <= set(names):
                 return _tmy3(above, names, rows)
+            if len(absent := set(_TABLE_COLUMNS) - set(names)) == 1:
+                raise BadInput(f"line {line} has no column named {absent.pop()}. {_FORMATS}")
             if line > _HEADER_WITHIN_LINES:
                 break
             above = line, cells
@@ -102,6 +117,8 @@ def _table(names: list[str], rows: Iterator[Row]) -> Weather:
 
 def _tmy3(station: Row | None, names: list[str], rows: Iterator[Row]) -> Weather:
     date, time, ghi, air = map(names.index, _TMY3_COLUMNS)
+    if station and not _cell(station, 5):
+        raise BadInput(f"line {station[0]} is not a TMY3 station line, which belongs just above the header.")
     hours = _Hours()
     for row in rows:
         # A spreadsheet respells the dates, so only the first is read. The rows are in order.
