@@ -18,7 +18,7 @@ from agent_neo.metabolism.settings import BATTERY_FLOOR_PCT, BATTERY_HALT_PCT
 from benchmarks.report import Growth, Report, Row, Table, progress
 from neoctl.planning.optimum import run_optimum
 from neoctl.planning.policies import Thresholds, run_planner, run_thresholds
-from neoctl.planning.station import Gauge, Station
+from neoctl.planning.station import Gauge, GaugeFault, Station
 from neoctl.planning.weather import Weather, read_weather
 from neoctl.planning.year import Outcome
 
@@ -29,10 +29,8 @@ WINDOWS = (parse_window("sunrise-1h/2h"), parse_window("sunset-1h/2h"))
 BOARDS = {"pi-zero-2w": (0.85, (10, 20), (37, 77)), "pi-4": (3.25, (30, 60), (142, 300))}
 #: Each node's place, in sevenths, within the ranges of sun, panel and battery. No two ranges rise together.
 NODES = ((0, 4, 5), (1, 1, 2), (2, 7, 0), (3, 2, 7), (4, 5, 3), (5, 0, 4), (6, 6, 6), (7, 3, 1))
-FAULTY_GAUGES = [
-    Gauge(sign * GAUGE_ERROR_PCT, fault)
-    for sign, fault in product((1, -1), ("offset", "sag", "noise", "scale"))
-]
+FAULTS: tuple[GaugeFault, ...] = ("offset", "sag", "noise", "scale")
+FAULTY_GAUGES = [Gauge(sign * GAUGE_ERROR_PCT, fault) for sign, fault in product((1, -1), FAULTS)]
 DUTIES_PCT = range(16, 60)
 JOBS_PCT = (40, 60, 80, 99)
 
