@@ -28,6 +28,7 @@ class Record(msgspec.Struct, array_like=True, gc=False):
 class Reading(msgspec.Struct, gc=False):
     sensor: str
     value: float
+    suspect: str | None = None
 
 
 class Row(msgspec.Struct, gc=False):
