@@ -1,5 +1,7 @@
 import socket
 
+import pytest
+
 from agent_neo.hardware.simulated import press_simulated_button, set_simulated
 from neoctl import sample
 from tests.rig import eventually
@@ -22,6 +24,7 @@ def test_hot_low_or_paused_node_says_why_and_the_work_goes_elsewhere(rig):
     assert rig.run(sample.MODEL, sample.IMAGES / "sun-01.png", "--on", "low")["sun-01.png"]["ok"]
 
 
+@pytest.mark.slow
 def test_button_pauses_across_a_restart_and_a_detached_job_waits_for_it(rig):
     rig.add("a")
     rig.start("a")
@@ -41,6 +44,7 @@ def test_button_pauses_across_a_restart_and_a_detached_job_waits_for_it(rig):
     eventually(lambda: rig.json("jobs")["jobs"][0]["succeeded"] == 24)
 
 
+@pytest.mark.slow
 def test_node_with_a_taken_port_and_a_mistyped_board_still_joins_and_says_so(rig):
     rig.add("a", "b")
     (rig.state("b") / "board.toml").write_text("batery_wh = 10\n")

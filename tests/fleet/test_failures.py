@@ -76,6 +76,7 @@ def test_job_waits_with_no_node_in_reach_and_needs_its_files_no_more(rig):
     assert_one_right_result_each(json_lines(rig.ctl("jobs", "results", job["id"][:6], "--json").stdout), 20)
 
 
+@pytest.mark.slow
 def test_detached_job_survives_the_death_of_its_coordinator(rig):
     rig.add("a", "b")
     rig.start("a", "b")
@@ -89,6 +90,7 @@ def test_detached_job_survives_the_death_of_its_coordinator(rig):
     assert_one_right_result_each(json_lines(rig.ctl("jobs", "results", job["job"], "--json").stdout), 1500)
 
 
+@pytest.mark.slow
 def test_host_finishes_a_job_whose_coordinator_is_lost(rig):
     rig.add("a", "b")
     rig.start("a", "b")
@@ -105,6 +107,7 @@ def test_host_finishes_a_job_whose_coordinator_is_lost(rig):
     assert sorted(later, key=str) == sorted(shown, key=str)
 
 
+@pytest.mark.slow
 def test_cancellation_reaches_a_coordinator_that_was_off(rig):
     rig.add("a", "b")
     rig.start("a", "b")
@@ -130,6 +133,7 @@ def assert_it_does_no_more_on_its_return(rig, coordinator):
     assert results() == before
 
 
+@pytest.mark.slow
 def test_job_of_a_killed_host_goes_on_from_where_it_stopped(rig):
     rig.add("a")
     rig.start("a")

@@ -119,6 +119,7 @@ def test_owner_cannot_pass_for_a_member_by_issuing_a_certificate_in_its_name(rig
     asyncio.run(dial_the_impostor())
 
 
+@pytest.mark.slow
 def test_revoked_node_can_neither_publish_nor_receive(rig_on_each_broker):
     rig = rig_on_each_broker
     rig.add("a", "stolen")
@@ -178,6 +179,7 @@ def test_owners_share_fleet_records_but_no_journals_jobs_or_settings(rig):
     assert list(rig.status()) == ["mine"]
 
 
+@pytest.mark.slow
 def test_second_host_fetches_the_results_of_a_detached_job_until_it_is_revoked(rig):
     rig.add("a")
     rig.start("a")

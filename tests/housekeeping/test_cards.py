@@ -79,6 +79,7 @@ def test_node_whose_files_are_all_zeros_keeps_its_identity_and_records_the_loss(
     rig.ctl("ledger", "verify", "--state", state)
 
 
+@pytest.mark.slow
 def test_old_image_that_can_ask_a_peer_does_not_fork(rig):
     start_with_a_keeper(rig)
     take_image(rig)

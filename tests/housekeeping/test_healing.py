@@ -53,6 +53,7 @@ def test_background_audit_repairs_a_sealed_file_and_refetches_a_blob(rig):
     assert len(list((rig.state("a") / "damaged").iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_what_no_peer_has_is_reported_exactly_until_one_has_it_or_the_owner_accepts(rig):
     rig.add("a", "b")
     fit_sensor(rig, "a")

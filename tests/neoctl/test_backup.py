@@ -287,6 +287,7 @@ def test_what_a_killed_restore_left_is_cleared_by_the_next(rig, tmp_path):
 # The commands
 
 
+@pytest.mark.slow
 def test_a_running_node_moves_to_another_board(rig, tmp_path):
     def board_is(serial):
         return serial in rig.ctl("config", "get", "serial", "--node", "ridge").stdout
