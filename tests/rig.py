@@ -32,6 +32,10 @@ def eventually(condition, timeout_s=30):
     return value
 
 
+def window(in_s, length_s):
+    return f"{time.strftime('%H:%M:%S', time.gmtime(time.time() + in_s))}/{length_s}s"
+
+
 def json_lines(text):
     return [json.loads(line) for line in text.splitlines()]
 
@@ -120,6 +124,9 @@ class Rig:
 
     def status(self):
         return {node["name"]: node for node in self.json("status")["nodes"]}
+
+    def add_duty(self, *arguments, status=0):
+        return self.ctl("duty", "add", *arguments, status=status, NEO_PASSPHRASE=PASSPHRASE)
 
     def records(self, name, kind=""):
         """What a node holds, read from its card."""

@@ -78,14 +78,13 @@ def require_loadable(blobs: BlobStore, skill: Skill, limits: Limits) -> None:
                 f"{skill.name} is not valid Python: {error.msg}, on line {error.lineno}."
             ) from None
     elif sys.platform == "linux":  # models are parsed only in the sandbox
-        from agent_neo.jobs.sandbox.pool import LoadError, Program, Sandbox, SandboxError
+        from agent_neo.jobs.sandbox.pool import LoadError, Sandbox, SandboxError
+        from agent_neo.jobs.sandbox.program import stored_program
 
         async def load() -> None:
-            sandbox, labels = Sandbox(), blobs.read(skill.labels) if skill.labels else None
+            sandbox = Sandbox()
             try:
-                await sandbox.run(
-                    Program("", skill, limits, lambda: blobs.stream(skill.code), lambda: labels), [b""]
-                )
+                await sandbox.run(stored_program(blobs, "", skill, limits), [b""])
             except LoadError as error:
                 raise BadInput(str(error)) from None
             except SandboxError as error:

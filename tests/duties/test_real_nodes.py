@@ -1,25 +1,22 @@
 """Duties from the command line, on real nodes."""
 
 import csv
-import time
 
 import pytest
 
 from neoctl import sample
 from tests.needs import shared_data
-from tests.rig import PASSPHRASE, eventually, json_lines
+from tests.rig import eventually, json_lines, window
 
 UNLOADABLE = "models/rejected/person_detect.tflite"
-
-
-def add(rig, *arguments, status=0):
-    return rig.ctl("duty", "add", *arguments, status=status, NEO_PASSPHRASE=PASSPHRASE)
 
 
 def test_a_cron_duty_runs_until_a_host_removes_it(rig):
     rig.add("ridge")
     rig.start("ridge")
-    add(rig, "tick", "--cron", "* * * * * *", "--", "sh", "-c", "echo $NEO_DUTY $NEO_NODE > $NEO_STARTED.txt")
+    rig.add_duty(
+        "tick", "--cron", "* * * * * *", "--", "sh", "-c", "echo $NEO_DUTY $NEO_NODE > $NEO_STARTED.txt"
+    )
     eventually(lambda: len(list(rig.state("ridge").rglob("*Z.txt"))) > 1)
     assert min(rig.state("ridge").rglob("*Z.txt")).read_text() == "tick ridge\n"
     rig.ctl("duty", "remove", "tick")
@@ -45,7 +42,7 @@ def test_what_cannot_work_is_refused_with_its_cause(rig):
         (("--cron", "@daily", "--", "arecord -d 5"), "sh -c"),
         (("--cron", "@daily", "--", "echo", "x" * 5000), "over 4,096 bytes"),
     ):
-        assert cause in add(rig, "listen", *arguments, status=2).stderr
+        assert cause in rig.add_duty("listen", *arguments, status=2).stderr
     assert "passphrase" in rig.ctl("duty", "add", "listen", "--cron", "@daily", "--", "true", status=2).stderr
     assert rig.json("duty", "list") == {"duties": []}
 
@@ -54,7 +51,7 @@ def test_what_cannot_work_is_refused_with_its_cause(rig):
 def test_p6_a_hung_duty_shows_as_stalled_and_its_gaps_export(rig):
     rig.add("ridge")
     rig.start("ridge")
-    add(rig, "upload", "--cron", "*/3 * * * * *", "--for", "1s", "--", "sh", "-c", "sleep 600 & wait")
+    rig.add_duty("upload", "--cron", "*/3 * * * * *", "--for", "1s", "--", "sh", "-c", "sleep 600 & wait")
     eventually(lambda: rig.json("duty", "list")["duties"][0]["state"] == "stalled")
     assert rig.status()["ridge"]["state"] == "stalled"
     rows = csv.DictReader(rig.ctl("duty", "report", "--csv").stdout.splitlines())
@@ -70,9 +67,10 @@ def test_a_sunny_node_classifies_a_shaded_nodes_pictures(rig):
     rig.add("shade", battery_pct=20)
     rig.add("sun")
     rig.start("shade", "sun")
-    window = f"{time.strftime('%H:%M:%S', time.gmtime())}/12s"
     take = f"cp '{sample.MODEL.parent}/images/moon-01.png' =$NEO_STARTED.png; sleep 1"
-    add(rig, "sky", "--on", "shade", "--window", window, "--then", sample.MODEL, "--", "sh", "-c", take)
+    rig.add_duty(
+        "sky", "--on", "shade", "--window", window(0, 12), "--then", sample.MODEL, "--", "sh", "-c", take
+    )
     folder = rig.state("shade") / "duties" / "sky"
     eventually(lambda: list(folder.glob("classified/*/*.png")) and not list(folder.glob("*.png")), 90)
     results = json_lines(rig.ctl("duty", "results", "sky", "--json").stdout)

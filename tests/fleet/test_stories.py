@@ -7,21 +7,13 @@ import pytest
 
 from neoctl import sample
 from tests.needs import shared_data
-from tests.rig import PASSPHRASE, eventually
+from tests.rig import eventually, window
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(240)]
 
 
-def window(in_s, length_s):
-    return f"{time.strftime('%H:%M:%S', time.gmtime(time.time() + in_s))}/{length_s}s"
-
-
 def fit_power_board(rig, name):
     (rig.state(name) / "board.toml").write_text('boot_s = 1\n[wake]\ndriver = "rtc"\n')
-
-
-def add_duty(rig, *arguments):
-    rig.ctl("duty", "add", *arguments, NEO_PASSPHRASE=PASSPHRASE)
 
 
 def power(rig, name):
@@ -50,7 +42,7 @@ def test_survey_is_sized_recorded_classified_by_a_neighbour_and_accounted_for(ri
     rig.start("shade")
     take = f"cp '{sample.MODEL.parent}/images/moon-01.png' $NEO_STARTED.png; sleep 1"
     windows = ("--window", window(4, 14), "--window", window(3600, 60))
-    add_duty(rig, "sky", "--on", "shade", *windows, "--then", sample.MODEL, "--", "sh", "-c", take)
+    rig.add_duty("sky", "--on", "shade", *windows, "--then", sample.MODEL, "--", "sh", "-c", take)
     rig.ctl("config", "unset", "sleep")
     folder = rig.state("shade") / "duties/sky"
     eventually(lambda: len(list(folder.glob("*.png"))) > 1)
@@ -80,8 +72,8 @@ def test_one_screen_tells_asleep_from_overdue_from_stalled_and_a_visit_leaves_wo
         rig.ctl("config", "set", *setting)
     rig.ctl("config", "set", "remote", "true", "--node", "far")
     rig.start("gate", "ridge", "marsh", "gully")
-    add_duty(rig, "listen", "--on", "ridge", "--window", window(3600, 600), "--", "true")
-    add_duty(rig, "upload", "--on", "marsh", "--cron", "*/3 * * * * *", "--for", "1s", "--", "sleep", "600")
+    rig.add_duty("listen", "--on", "ridge", "--window", window(3600, 600), "--", "true")
+    rig.add_duty("upload", "--on", "marsh", "--cron", "*/3 * * * * *", "--for", "1s", "--", "sleep", "600")
     eventually(lambda: power(rig, "ridge") == "off")
     rig.kill("gully")
 
@@ -94,7 +86,7 @@ def test_one_screen_tells_asleep_from_overdue_from_stalled_and_a_visit_leaves_wo
 
     eventually(lambda: rig.records("gate", "duty.gap"))
     rig.stop("marsh")
-    add_duty(rig, "frogs", "--on", "ridge", "--cron", "* * * * * *", "--", "sh", "-c", "echo > heard")
+    rig.add_duty("frogs", "--on", "ridge", "--cron", "* * * * * *", "--", "sh", "-c", "echo > heard")
     rig.ctl("visit")
     assert "time limit" in rig.ctl("duty", "report", "upload", "--csv", "--offline").stdout
     (rig.state("ridge") / "sim/power").write_text("on\n")
@@ -107,7 +99,7 @@ def test_host_remembers_a_sleeper_when_no_node_is_awake_and_the_alarm_starts_it(
     rig.ctl("config", "set", "linger_s", 1)
     rig.ctl("config", "set", "meet", window(7200, 60))
     rig.start("ridge")
-    add_duty(rig, "listen", "--window", window(3600, 600), "--", "true")
+    rig.add_duty("listen", "--window", window(3600, 600), "--", "true")
     eventually(lambda: power(rig, "ridge") == "off")
     assert rig.status()["ridge"]["state"] == "asleep"
     (rig.state("ridge") / "sim/rtc/error_s").write_text("3600\n")

@@ -14,6 +14,7 @@ from agent_neo.jobs.receipt import issue_receipt
 from agent_neo.jobs.records import Ran
 from agent_neo.jobs.request import Request, job_id, open_request
 from agent_neo.jobs.sandbox.pool import LoadError, Program, Sandbox, SandboxError
+from agent_neo.jobs.sandbox.program import stored_program
 from agent_neo.jobs.settings import JOB_SLOTS
 from agent_neo.jobs.signals import Delivery, Lease, Refusal
 from agent_neo.jobs.skill import Outcome, Usage
@@ -156,14 +157,7 @@ class JobPath:
         return [pack[index - lease.pack_start] for index in lease.inputs]
 
     async def _run(self, visit: _Visit, inputs: list[bytes]) -> tuple[list[Outcome], Usage]:
-        blobs, skill = self._services.blobs, visit.request.skill
-        program = Program(
-            visit.owner,
-            skill,
-            visit.request.limits,
-            code=lambda: blobs.stream(skill.code),
-            labels=lambda: blobs.read(skill.labels) if skill.labels else None,
-        )
+        program = stored_program(self._services.blobs, visit.owner, visit.request.skill, visit.request.limits)
         async with visit.running:
             async with self._slot_freed:
                 await self._slot_freed.wait_for(lambda: self._has_room(visit.request))

@@ -6,6 +6,7 @@ from typing import Final
 
 from agent_neo.hardware.interfaces import State
 from agent_neo.metabolism.conditions import Conditions
+from agent_neo.metabolism.planner import GAUGE_ERROR_PCT
 from agent_neo.runtime.limits import DISK_RESERVE_BYTES, MEMORY_RESERVE_BYTES, MIB
 
 # How far a reading must recover. Stopping work itself lifts the gauge and cools the chip a little.
@@ -24,7 +25,7 @@ class Thresholds:
     battery_floor_pct: float = 30
     temp_ceiling_c: float = 75
     battery_halt_pct: float = 5
-    gauge_error_pct: float = 15
+    gauge_error_pct: float = GAUGE_ERROR_PCT
 
 
 class _Tripwire:

@@ -18,14 +18,11 @@ BLIND_REST_S = 8 * 3600.0
 
 
 class Energy:
-    def __init__(self, board: Board, notebook: Notebook, time_s: float, now_s: float) -> None:
+    def __init__(self, board: Board, notebook: Notebook, time_s: float) -> None:
         self.plan: Plan | None = None
-        #: The reading at which it halts.
-        self.low_pct: float | None = None
         self._board = board
         self._notebook = notebook
         self._planner: Planner | None = None
-        self._counted_s = now_s
         self._duties_w = 0.0
         self._spare_wh = 0.0
         self._has_gauge = True
@@ -41,14 +38,19 @@ class Energy:
         return self._board.battery_wh or 24 * self._board.idle_w
 
     @property
+    def low_pct(self) -> float | None:
+        """The reading at which it halts."""
+        return self._planner.plant.low_pct if self._planner else None
+
+    @property
     def shortfall(self) -> str | None:
         """Why no job may run."""
         if not self.plan or self._spare_wh > 0:
             return None
         return "its charge is reserved for its duties" if self._has_gauge else "it cannot tell its charge"
 
-    def count(self, now_s: float, conditions: Conditions) -> None:
-        board, passed_s, self._counted_s = self._board, now_s - self._counted_s, now_s
+    def count(self, passed_s: float, conditions: Conditions) -> None:
+        board = self._board
         working_w = (board.busy_w - board.idle_w) * conditions.cpu_busy_pct / 100
         self._unreported_wh += (board.idle_w + working_w + self._duties_w) * passed_s / 3600
 
@@ -66,12 +68,12 @@ class Energy:
         sleeps: bool,
     ) -> Plan:
         planner, spent_wh, self._unreported_wh = self._planner_for(limits), self._unreported_wh, 0.0
-        self.low_pct, self._has_gauge = planner.plant.low_pct, now.battery_pct is not None
+        self._has_gauge = now.battery_pct is not None
         if now.battery_pct is not None:
             self._notebook.battery_pct = now.battery_pct
             planner.observe(time_s, now.battery_pct, spent_wh)
             plan = planner.plan(time_s, needs, has_work=has_work)
-        elif now.battery_gauge_lost and self._reckon(time_s, spent_wh, needs) <= self.low_pct:
+        elif now.battery_gauge_lost and self._reckon(time_s, spent_wh, needs) <= planner.plant.low_pct:
             rested = self._by_the_clock(time_s + BLIND_REST_S, needs)
             wake_s = min(rested.wake_s or time_s + BLIND_REST_S, time_s + SLEEP_S_MAX)
             plan = Plan(
@@ -97,13 +99,9 @@ class Energy:
     def _reckon(self, time_s: float, spent_wh: float, needs: Sequence[Need]) -> float:
         """With no gauge, it counts down, and credits the sun with a part of what its days cost."""
         board, notebook = self._board, self._notebook
-        needs_wh = (
-            sum((board.idle_w + need.extra_w) * min(need.end_s - need.start_s, DAY_S) for need in needs)
-            / 3600
-        )
-        daily_wh = (
-            BLIND_SUN_SHARE * min(needs_wh, 24 * board.busy_w) + 48 * board.halted_w
-        )  # twice, to cover boots
+        needs_ws = sum((board.idle_w + n.extra_w) * min(n.end_s - n.start_s, DAY_S) for n in needs)
+        halted_wh = 2 * 24 * board.halted_w  # twice, to cover boots
+        daily_wh = BLIND_SUN_SHARE * min(needs_ws / 3600, 24 * board.busy_w) + halted_wh
         gained_wh = daily_wh * min(max(time_s - self._reviewed_s, 0) / DAY_S, 1)
         before_pct = 50.0 if notebook.battery_pct is None else notebook.battery_pct
         notebook.battery_pct = min(max(before_pct + 100 * (gained_wh - spent_wh) / self.battery_wh, 0), 100)

@@ -104,9 +104,9 @@ class Metabolism:
 
     def sense(self) -> None:
         services, now_s = self._services, self._services.clock.now_s()
-        if now_s - self._read_s >= READING_FRESH_S:
+        if (passed_s := now_s - self._read_s) >= READING_FRESH_S:
             self._conditions, self._read_s = self._senses.read(), now_s
-            self.spending.count(now_s, self._conditions)
+            self.spending.count(passed_s, self._conditions)
         setting = services.mesh.setting
         limits = Thresholds(
             *map(setting, (BATTERY_FLOOR_PCT, TEMP_CEILING_C, BATTERY_HALT_PCT, GAUGE_ERROR_PCT))

@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 from agent_neo.runtime.errors import BadInput
 
 DAY_S = 86_400
+MEETING, MEETING_PRIORITY = "meet", 3  # the need for which neighbours wake together
 
 _UNITS_S = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hr": 3600, "d": DAY_S}
 _AMOUNT = r"(\d{1,6}(?:\.\d+)?)(sec|min|hr|[smhd])s?"

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from agent_neo.hardware.board import board_names
 from agent_neo.ledger.membership import Member
 from agent_neo.ledger.settings import PAUSED, Setting, Settings, choice, number, switch
+from agent_neo.metabolism import planner
 from agent_neo.metabolism.schedule import Site, Window, parse_window
 from agent_neo.runtime.errors import BadInput
 
@@ -49,7 +50,9 @@ def _windows(text: str) -> tuple[Window, ...]:
 BOARD = Setting("board", "generic", choice(board_names), "The node's hardware profile. Read at start.")
 BATTERY_FLOOR_PCT = Setting("battery_floor_pct", "30", number(0, 100), "Decline jobs below this charge.")
 BATTERY_HALT_PCT = Setting("battery_halt_pct", "5", number(0, 80), "Stop duties below this charge.")
-GAUGE_ERROR_PCT = Setting("gauge_error_pct", "15", number(0, 50), "How high the gauge may read when flat.")
+GAUGE_ERROR_PCT = Setting(
+    "gauge_error_pct", f"{planner.GAUGE_ERROR_PCT:g}", number(0, 50), "How high the gauge may read when flat."
+)
 TEMP_CEILING_C = Setting("temp_ceiling_c", "75", number(0, 110), "Decline jobs above this temperature.")
 BLOB_QUOTA_MB = Setting("blob_quota_mb", "512", number(0, 1e7), "Disk for blobs that no job needs now.")
 LOCATION = Setting("location", "", _place, "Latitude and longitude, for sunrise and sunset.")

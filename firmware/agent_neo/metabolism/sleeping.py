@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import NamedTuple
 
 from agent_neo.feature import Services
@@ -17,10 +17,9 @@ from agent_neo.metabolism.lingering import PASSING_ON, Lingering
 from agent_neo.metabolism.notebook import Notebook
 from agent_neo.metabolism.planner import SLEEP_S_MAX, Plan
 from agent_neo.metabolism.report import Rhythm, report_of
-from agent_neo.metabolism.schedule import DAY_S, Need
+from agent_neo.metabolism.schedule import DAY_S, MEETING, MEETING_PRIORITY, Need
 from agent_neo.metabolism.settings import LINGER_S, MEET, SLEEP, site_of
 
-MEETING, MEETING_PRIORITY = "meet", 3
 BY_BUTTON = "halted by its button"
 STOPPED = "stopped"
 BUTTON_HALT_S = 3600.0  # long enough to change a card or a battery
@@ -52,7 +51,7 @@ class Sleeping:
     ) -> None:
         self.is_clock_set: Callable[[], bool] = lambda: True
         self.has_jobs: Callable[[], bool] = lambda: False
-        self.energy = Energy(board, notebook, services.time_s(), services.clock.now_s())
+        self.energy = Energy(board, notebook, services.time_s())
         self.awake_because = "it has no wake device"
         self.days_left: float | None = None
         self.rhythm: Rhythm | None = None
@@ -127,17 +126,22 @@ class Sleeping:
         self._reviewing.within(REVIEW_EVERY_S)
         verdict, now_s = self._decide(self._plan()), self._services.clock.now_s()
         self._duties.reconsider()
-        may_try = not self._halting.fault or now_s - self._tried_s >= REVIEW_EVERY_S or self._is_button_held
         if isinstance(verdict, _Stay):
             self.awake_because = verdict.reason
             self._reviewing.within(verdict.ask_again_s)
-        if (
-            may_try
-            and (isinstance(verdict, _Go) or self._halting.fault)
-            and not (self._going and not self._going.done())
-        ):
-            work = self._go_down(verdict) if isinstance(verdict, _Go) else self._halting.try_alarm()
-            self._tried_s, self._going = now_s, self._services.scheduler.spawn("Halting", work)
+        is_too_soon = (
+            self._halting.fault and now_s - self._tried_s < REVIEW_EVERY_S and not self._is_button_held
+        )
+        if is_too_soon or (self._going and not self._going.done()):
+            return
+        if isinstance(verdict, _Go):
+            self._attempt(self._go_down(verdict))
+        elif self._halting.fault:
+            self._attempt(self._halting.try_alarm())
+
+    def _attempt(self, work: Coroutine[None, None, None]) -> None:
+        self._tried_s = self._services.clock.now_s()
+        self._going = self._services.scheduler.spawn("Halting", work)
 
     async def _go_down(self, go: _Go) -> None:
         def is_still_wanted() -> bool:

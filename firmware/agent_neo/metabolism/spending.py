@@ -34,21 +34,21 @@ class Spending:
         self._energy = energy
         self._conditions = conditions
         self._tabs: list[Tab] = []
-        self._counted_s = now_s = services.clock.now_s()
+        now_s = services.clock.now_s()
         off_s = max(services.time_s() - (notebook.saved_s or 0), 0)
         self.cpu = Ration(CPU_PERIOD_S, now_s)
         self.flash = Ration(DAY_S, now_s - off_s, notebook.flash_owed_bytes)
         #: What one busy core adds to the board's draw.
         self.core_w = (board.busy_w - board.idle_w) / conditions.cores
 
-    def count(self, now_s: float, now: Conditions) -> None:
+    def count(self, passed_s: float, now: Conditions) -> None:
         self.flash.owed += now.written_bytes - self._conditions.written_bytes
-        self._energy.count(now_s, now)
+        self._energy.count(passed_s, now)
         for tab in self._tabs:
-            share_s = (now_s - self._counted_s) * min(now.cores * now.cpu_busy_pct / 100 / len(self._tabs), 1)
+            share_s = passed_s * min(now.cores * now.cpu_busy_pct / 100 / len(self._tabs), 1)
             tab.cpu_s = tab.charged_s = tab.charged_s + share_s
             self._charge(share_s)
-        self._conditions, self._counted_s = now, now_s
+        self._conditions = now
 
     def spent(self, now_s: float) -> Iterator[str]:
         """The rations that have run out."""

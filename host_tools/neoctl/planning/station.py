@@ -9,13 +9,12 @@ from typing import Literal
 
 from agent_neo.metabolism.forecast import HOUR_S
 from agent_neo.metabolism.planner import Plant
-from agent_neo.metabolism.schedule import DAY_S, Need, Site, Slot, Window
+from agent_neo.metabolism.schedule import DAY_S, MEETING, MEETING_PRIORITY, Need, Site, Slot, Window
 from neoctl.planning.weather import Weather
 
 PANEL_YIELD = 0.75  # dirt, heat, angle and wiring
 CHARGE_EFFICIENCY = 0.9
-DUTY, MEET = "duty", "meet"
-_MEET_PRIORITY = 3
+DUTY = "duty"
 _YEAR = 2023  # any that has 365 days, as a typical year does
 
 GaugeFault = Literal["offset", "scale", "sag", "noise"]
@@ -92,7 +91,9 @@ class Station:
     def needs(self) -> list[Need]:
         """In order of start, and a day past the weather's end, since a node looks that far ahead."""
         duties = [Need(DUTY, *slot, self.duty_w) for slot in self._slots(self.windows)]
-        meetings = [Need(MEET, *slot, self.modem_w, _MEET_PRIORITY) for slot in self._slots(self.meetings)]
+        meetings = [
+            Need(MEETING, *slot, self.modem_w, MEETING_PRIORITY) for slot in self._slots(self.meetings)
+        ]
         return sorted(duties + meetings, key=lambda need: need.start_s)
 
     def _slots(self, windows: tuple[Window, ...]) -> list[Slot]:

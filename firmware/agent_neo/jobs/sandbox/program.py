@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from agent_neo.blobs.store import BlobStore
 from agent_neo.jobs.skill import Fault, Limits, Skill
 from agent_neo.runtime.errors import NeoError
 
@@ -26,3 +27,13 @@ class LoadError(NeoError):
 
 class SandboxError(NeoError):
     """The sandbox itself is unusable here. No skill runs without it."""
+
+
+def stored_program(blobs: BlobStore, owner: str, skill: Skill, limits: Limits) -> Program:
+    return Program(
+        owner,
+        skill,
+        limits,
+        code=lambda: blobs.stream(skill.code),
+        labels=lambda: blobs.read(skill.labels) if skill.labels else None,
+    )
