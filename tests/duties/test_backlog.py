@@ -7,6 +7,7 @@ import pytest
 
 from agent_neo.jobs.adoption import EXPIRED
 from agent_neo.jobs.backlog import OVER_CAP
+from agent_neo.jobs.signals import Refusal
 from agent_neo.jobs.skill import Outcome
 from agent_neo.runtime.limits import BLOCK_BYTES, DUTY_JOBS_RUNNING_MAX, JOBS_ENDED_WHOLE_MAX
 from neoctl.sim import work
@@ -204,3 +205,15 @@ async def test_duty_whose_files_are_none_of_them_for_its_skill_stalls():
     await survey.add(window("08:05-08:07"), then=survey.then(pattern="*.flac"))
     await until("08:10")
     assert survey["a"].report.stall == "none of its files is for its skill, which takes *.flac"
+
+
+@virtually
+async def test_no_file_is_deleted_because_the_skill_would_not_load(monkeypatch):
+    async def refuse(self, coordinator, lease):
+        return Refusal("skill", "it does not load")
+
+    monkeypatch.setattr(work.Work, "serve", refuse)
+    survey = Survey()
+    await survey.add(window("08:05-08:07"), then=survey.then(delete="always"))
+    await until("08:10")
+    assert survey["a"].files("unclassified") == sorted(survey["a"].made) != []

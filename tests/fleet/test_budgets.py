@@ -1,10 +1,12 @@
 """Work that is under way when its budget goes."""
 
+import re
+
 import pytest
 
 from agent_neo.hardware.simulated import press_simulated_button, set_simulated
 from neoctl import sample
-from tests.rig import eventually
+from tests.rig import eventually, json_lines
 
 SPINS = "import time\ndef run(data):\n    end = time.process_time() + float(data)\n    while time.process_time() < end: pass\n    return 1\n"  # noqa: E501
 
@@ -50,6 +52,20 @@ def test_jobs_get_no_more_than_their_share_of_the_processor(rig):
     assert "jobs have had their 1% of the processor" in rig.ctl(*job, status=1).stderr
     (cost,) = rig.json("budget", "a")["skills"]
     assert 6 * cores <= cost["cpu_s"] <= 6 * cores + 6
+
+
+@pytest.mark.slow
+def test_many_short_inputs_get_no_more_than_the_share_either(rig):
+    rig.add("a")
+    rig.ctl("config", "set", "job_cpu_pct", 1)
+    rig.start("a")
+    cores = int(rig.status()["a"]["can"][0].split()[1])
+    inputs = rig.inputs({f"{n}": b"1" for n in range(12 * cores)})
+    done = rig.ctl("run", rig.skill(SPINS), inputs, "--json", status=1)
+    assert re.search(
+        "jobs have had their 1% of the processor|`job_cpu_pct` leaves", done.stdout + done.stderr
+    )
+    assert 5 * cores <= sum(result["ok"] for result in json_lines(done.stdout)) <= 6 * cores + 5
 
 
 def test_node_declines_jobs_after_its_supply_dips(rig):

@@ -52,7 +52,9 @@ def test_sunshine_does_not_pass_for_a_full_battery():
     fed(volts=12.8)
     assert [fed(volts=13.8) for _ in range(180)][-1].pct == pytest.approx(30, abs=0.2)
     assert [fed(volts=12.85) for _ in range(3)][-1].pct < 25
-    assert Fed(LIFEPO4)(volts=13.2, charging=True).pct < 60 < Fed(LIFEPO4)(volts=13.2).pct
+    sunny = Sample(volts=13.2, charging=True)
+    assert Estimate(LIFEPO4, 100, last_pct=20).update(sunny, 13.2 / 4, 0) < 40 < Fed(LIFEPO4)(volts=13.2).pct
+    assert Fed(LIFEPO4)(volts=13.2, charging=True).pct == 55  # with nothing to go by, the middle of its range
 
 
 def test_a_brief_sag_is_not_a_flat_battery_but_a_lasting_one_is():
