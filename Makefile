@@ -3,7 +3,7 @@ BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: venv compiled demo test test-slow lint format tools bench bench-jobs bench-ledger bench-mesh bench-scale bench-energy
+.PHONY: venv compiled demo test test-slow lint format tools bench bench-jobs bench-ledger bench-mesh bench-scale bench-energy bench-updates
 
 venv: .venv/.installed
 
@@ -44,7 +44,7 @@ format: venv
 tools:
 	$(SUDO) apt-get update -qq
 	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
-		iproute2 libseccomp2 mosquitto nats-server nftables redis-server systemd
+		iproute2 libseccomp2 mosquitto nats-server nftables redis-server systemd xdelta3
 
 # One after another even under `make -j`, or each would slow the others.
 bench: .venv/.bench-installed compiled
@@ -53,7 +53,8 @@ bench: .venv/.bench-installed compiled
 	$(BIN)/python -m benchmarks.mesh $(BENCH)
 	$(BIN)/python -m benchmarks.scale $(BENCH)
 	$(BIN)/python -m benchmarks.energy $(BENCH)
+	$(BIN)/python -m benchmarks.updates $(BENCH)
 	$(BIN)/python -m benchmarks.power_cuts
 
-bench-jobs bench-ledger bench-mesh bench-scale bench-energy: bench-%: .venv/.bench-installed compiled
+bench-jobs bench-ledger bench-mesh bench-scale bench-energy bench-updates: bench-%: .venv/.bench-installed compiled
 	$(BIN)/python -m benchmarks.$* $(BENCH)

@@ -20,12 +20,14 @@ from agent_neo.metabolism.halting import Halted
 from agent_neo.metabolism.readings import Reading
 from agent_neo.metabolism.settings import METABOLISM_SETTINGS
 from agent_neo.proposals.queue import ProposalQueue
+from agent_neo.update.shelf import Shelf
 
 KINDS: tuple[type[Body], ...] = (
     *(*standing.KINDS, *Settings.kinds, *ProposalQueue.kinds, *Post.kinds, *ReadMarks.kinds),
     *(*JobBook.kinds, Ran, *Memory.kinds, Reading, ClockSet, ClockGuess, Incident, Metered),
     *DUTY_KINDS,
     Halted,
+    *Shelf.kinds,
 )
 SETTINGS: tuple[Setting[Any], ...] = (
     *METABOLISM_SETTINGS,

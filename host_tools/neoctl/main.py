@@ -11,12 +11,14 @@ from agent_neo import __version__
 from agent_neo.runtime.errors import NeoError
 from neoctl.commands import (
     backup,
+    building,
     carry,
     clock,
     cluster,
     config,
     demo,
     duty,
+    flash,
     jobs,
     ledger,
     links,
@@ -25,19 +27,26 @@ from neoctl.commands import (
     nodes,
     plan,
     proposals,
+    rollout,
     run,
+    signing,
     sim,
 )
 from neoctl.options import FleetOption, pass_fleet_down
 from neoctl.printing import say
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (demo, members, backup, nodes, links, cluster, run, mail, carry, plan, sim):
+for module in (demo, members, flash, backup, nodes, links, cluster, run, mail, carry, plan, sim):
     app.add_typer(module.app)
 for name, group in {"jobs": jobs, "config": config, "proposals": proposals, "ledger": ledger}.items():
     app.add_typer(group.app, name=name)
 app.add_typer(clock.app, name="clock")
 app.add_typer(duty.app, name="duty")
+release = typer.Typer(no_args_is_help=True, help="Build and sign versions of the firmware.")
+release.add_typer(building.app)
+release.add_typer(signing.app)
+app.add_typer(release, name="release")
+app.add_typer(rollout.app, name="rollout")
 
 
 @app.callback(invoke_without_command=True)

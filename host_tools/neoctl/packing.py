@@ -24,7 +24,7 @@ _REREADS_MAX = 100
 #: Within a member's folder. These are true only of one disk, one board or one run.
 _NOT_STATE = {
     *("ledger/cache/catalog", "ledger/epoch", "ledger/anchor", "sim/serial-number", "sim/led"),
-    *("notebook", "helper.sock"),
+    *("notebook", "helper.sock", "slots", "releases"),
     *("ledger.lock", "enrolment.lock", "locks", "neod.pid", "broker", "lost+found"),
 }
 #: A member deletes or "mends" what it does not expect in these.

@@ -1,0 +1,1 @@
+"""Releases: what they are, who signed them, and how a node moves from one to the next."""

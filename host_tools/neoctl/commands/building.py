@@ -1,0 +1,5 @@
+"""`neoctl release build` and `diff`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`neoctl flash`."""
+
+import typer
+
+app = typer.Typer()

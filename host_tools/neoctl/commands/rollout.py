@@ -1,0 +1,5 @@
+"""`neoctl rollout`."""
+
+import typer
+
+app = typer.Typer()

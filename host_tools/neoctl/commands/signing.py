@@ -1,0 +1,5 @@
+"""`neoctl release sign`, and the maintainers' other `commands`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,1 @@
+"""From a stock Raspberry Pi OS to a node."""

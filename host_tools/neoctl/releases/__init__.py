@@ -1,0 +1,1 @@
+"""Building, signing and keeping releases, on a host."""
