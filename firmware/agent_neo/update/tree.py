@@ -1,4 +1,4 @@
-"""A release as a Merkle tree. Its leaves are the blocks of its files, so each can be checked and fetched alone."""
+"""A release as a Merkle tree. The leaves are blocks of its files, each checked and fetched alone."""
 
 import os
 from collections.abc import Iterator
