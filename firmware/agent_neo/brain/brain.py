@@ -2,16 +2,14 @@
 
 import asyncio
 import logging
-import sys
 from typing import Protocol
 
 from agent_neo.brain.features import Lesson, Situation, as_npy
 from agent_neo.brain.gate import Gate, Trained, worth_training
 from agent_neo.brain.records import Learned, Memory, Noted
 from agent_neo.feature import Feature, Services
+from agent_neo.runtime.child import run_module
 from agent_neo.runtime.codec import decode, encode
-from agent_neo.runtime.errors import NeoError
-from agent_neo.runtime.process import die_with_parent
 from agent_neo.runtime.scheduler import Chore, Priority
 
 log = logging.getLogger(__name__)
@@ -76,22 +74,4 @@ class Brain:
 
 
 async def _run_trainer(lessons: list[Lesson]) -> Trained:
-    pipe = asyncio.subprocess.PIPE
-    trainer = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "agent_neo.brain.trainer"),
-        stdin=pipe,
-        stdout=pipe,
-        stderr=pipe,
-        preexec_fn=die_with_parent(),
-    )
-    try:
-        output, complaint = await trainer.communicate(encode(lessons))
-    finally:
-        if trainer.returncode is None:
-            trainer.kill()
-            await trainer.wait()
-    if trainer.returncode:
-        raise NeoError(
-            f"the trainer exited with {trainer.returncode}: {complaint.decode(errors='replace')[-200:]}"
-        )
-    return decode(output, Trained)
+    return decode(await run_module("agent_neo.brain.trainer", encode(lessons)), Trained)
