@@ -1,6 +1,9 @@
-"""A release as a Merkle tree. The leaves are blocks of its files, each checked and fetched alone."""
+"""A release as a Merkle tree. Its leaves are the blocks of its files, each checked and fetched alone."""
 
 import os
+import re
+import stat
+import sys
 from collections.abc import Iterator
 from functools import partial
 from io import BytesIO
@@ -11,11 +14,15 @@ from msgspec import Struct
 
 from agent_neo.blobs.cid import block_cid, list_blocks
 from agent_neo.runtime.codec import decode, encode
+from agent_neo.runtime.durable import forget_cached
 from agent_neo.runtime.errors import Damaged, Invalid
-from agent_neo.runtime.limits import BLOCK_BYTES
+from agent_neo.runtime.limits import BLOCK_BYTES, MIB, RELEASE_BYTES_MAX, RELEASE_FILES_MAX
 from agent_neo.update.release import FILES, TREE, release_in
 
 BYTECODE = "__pycache__"
+PATH_BYTES_MAX = 255
+
+_UNSOUND = re.compile(rf"[\x00-\x1f\\:\ud800-\udfff]|(\A|/)(\.{{0,2}}|{BYTECODE})(/|\Z)")
 
 
 class File(Struct, frozen=True, array_like=True):
@@ -23,6 +30,10 @@ class File(Struct, frozen=True, array_like=True):
     is_executable: bool
     size_bytes: int
     blocks: tuple[str, ...]
+
+    @property
+    def mode(self) -> int:
+        return 0o755 if self.is_executable else 0o644
 
 
 class Tree(Struct, frozen=True, array_like=True):
@@ -35,22 +46,61 @@ class Tree(Struct, frozen=True, array_like=True):
         blocks = blocks_of(BytesIO(encode(self)))
         return blocks[0] if len(blocks) == 1 else list_blocks(list(blocks))[0]
 
+    @property
+    def size_bytes(self) -> int:
+        return sum(file.size_bytes for file in self.files)
+
+
+def is_sound_path(path: str) -> bool:
+    """Whether it names a file inside the release, on any system."""
+    return not _UNSOUND.search(path) and len(path.encode()) <= PATH_BYTES_MAX
+
 
 def blocks_of(source: BinaryIO) -> tuple[str, ...]:
     return tuple(map(block_cid, iter(partial(source.read, BLOCK_BYTES), b"")))
 
 
 def scan(files: Path) -> Tree:
-    """Of any folder. Bytecode is a cache, and no part of it."""
-    found = []
-    for path in files.rglob("*"):
-        if path.is_file() and BYTECODE not in (name := path.relative_to(files)).parts:
-            with path.open("rb") as source:
-                status = os.fstat(source.fileno())
-                found.append(
-                    File(name.as_posix(), bool(status.st_mode & 0o100), status.st_size, blocks_of(source))
-                )
-    return Tree(1, tuple(sorted(found, key=lambda file: file.path)))
+    """Of any folder. Bytecode is a cache, and no part of it. Raises `Invalid` if no release could be it."""
+    found: dict[str, os.stat_result] = {}
+    size_bytes = 0
+    for name, status in _walk(files):
+        if not is_sound_path(name):
+            raise Invalid(
+                f"the path {name!r} is over {PATH_BYTES_MAX} bytes, or is not one that all systems allow"
+            )
+        if not stat.S_ISREG(status.st_mode):
+            raise Invalid(f"{name} is a link or a device, not a file")
+        found[name] = status
+        size_bytes += status.st_size
+        if len(found) > RELEASE_FILES_MAX or size_bytes > RELEASE_BYTES_MAX:
+            raise Invalid(f"it has over {RELEASE_FILES_MAX:,} files or {RELEASE_BYTES_MAX // MIB:,} MiB")
+    return Tree(1, tuple(_read(files / name, name) for name in sorted(found)))
+
+
+def _walk(folder: Path, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:
+    for entry in list(os.scandir(folder)):
+        if not entry.is_dir(follow_symlinks=False):
+            yield prefix + entry.name, entry.stat(follow_symlinks=False)
+        elif entry.name != BYTECODE:
+            yield from _walk(folder / entry.name, f"{prefix}{entry.name}/")
+
+
+def _read(path: Path, name: str) -> File:
+    with path.open("rb") as source:
+        status = os.fstat(source.fileno())
+        is_executable = sys.platform != "win32" and bool(status.st_mode & 0o100)  # there it goes by the name
+        return File(name, is_executable, status.st_size, blocks_of(source))
+
+
+def holds(path: Path, file: File) -> bool:
+    """Whether what is at `path` has the content and the mode of `file`."""
+    try:
+        status = path.lstat()
+        is_alike = stat.S_ISREG(status.st_mode) and status.st_size == file.size_bytes
+        return is_alike and _read(path, file.path) == file
+    except OSError:
+        return False
 
 
 def tree_in(folder: Path) -> Tree:
@@ -65,11 +115,9 @@ def tree_in(folder: Path) -> Tree:
 
 
 def damaged_files(folder: Path, tree: Tree) -> Iterator[File]:
-    """Reads every file of the release in a folder."""
+    """Reads every file of the release in a folder, from the card."""
     for file in tree.files:
-        try:
-            with (folder / FILES / file.path).open("rb") as source:
-                if blocks_of(source) != file.blocks:
-                    yield file
-        except OSError:
+        path = folder / FILES / file.path
+        forget_cached(path)
+        if not holds(path, file):
             yield file
