@@ -42,6 +42,10 @@ class Release(Struct, frozen=True):
         return self.platform in (ANY_PLATFORM, machine)
 
 
+class _Label(Struct):
+    release: Release  # nested, since the file has a version of its own
+
+
 def short_id(cid: str) -> str:
     """The start of a CID only says what kind it is, and its last letter is partly padding."""
     return cid[-9:-1]
@@ -55,11 +59,11 @@ def this_platform() -> str:
 def release_in(folder: Path) -> Release | None:
     """None unless the folder was completed. Its files may have been damaged since."""
     try:
-        return read_json(folder / LABEL, LABEL_VERSION, Release)
+        return read_json(folder / LABEL, LABEL_VERSION, _Label).release
     except NeoError:
         return None
 
 
 def write_label(folder: Path, release: Release) -> None:
     """Only once the files and the tree are durable."""
-    write_json(folder / LABEL, LABEL_VERSION, release)
+    write_json(folder / LABEL, LABEL_VERSION, _Label(release))
