@@ -1,10 +1,18 @@
 """Maintainers at work, with no fleet folder."""
 
+from agent_neo.blobs.cid import block_cid
+from agent_neo.identity.keys import Key
+from agent_neo.update.metadata import Team
+from agent_neo.update.release import Release
 from agent_neo.update.shelf import Published, Shelf
 from agent_neo.update.trust import Trust
 from agent_neo.update.verifier import judge
 from neoctl.releases.changes import Changes, first_root, founders_key
 from neoctl.releases.drafts import Draft
+
+FOUNDER, THIEF, *TEAM = (Key(bytes([number]) * 32) for number in range(7))
+OWNER = founders_key(FOUNDER)
+RELEASES = [Release(block_cid(bytes([n])), f"1.{n}", "any", 1000, 10) for n in range(12)]
 
 
 def signing_records(founder, releases, now_ms, earlier=()):
@@ -51,3 +59,13 @@ class Desk:
 
     def record(self, documents):
         self.records.append((Published.of(documents), None))
+
+    def sign(self, *releases, by=()):
+        self.publish(self.changes().signing(*releases), *by)
+
+    def appoint(self, keys, threshold, by):
+        self.publish(self.changes().appointing(team_of(keys, threshold)), *by)
+
+
+def team_of(keys, threshold):
+    return Team.named({key.did: f"m-{key.seed[:4].hex()}" for key in keys}, threshold)

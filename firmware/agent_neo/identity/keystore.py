@@ -1,4 +1,4 @@
-"""Key files. A machine's own key is plain PKCS#8, which TLS reads too; an owner's is encrypted."""
+"""Key files. A machine's own key is plain PKCS#8, which TLS reads too; a person's is encrypted."""
 
 import base64
 import os
@@ -77,4 +77,4 @@ def load_owner_key(path: Path, passphrase: str) -> Key:
         cipher.update(stored.did.encode())
         return Key(cipher.decrypt_and_verify(stored.ciphertext, stored.tag))
     except ValueError:
-        raise NeoError(f"That passphrase does not open the owner's key {path}. Try again.") from None
+        raise NeoError(f"That passphrase does not open the key {path}. Try again.") from None

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="attr-defined"
 """What Agent Neo puts in TUF's files. Importing this costs memory that `neod` itself must not spend."""
 
 from typing import Annotated, Any, Final

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="attr-defined"
 """Follows the chain of roots, each signed by a threshold of the one before and of its own."""
 
 from collections import defaultdict
@@ -8,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Final
 
 from tuf.api.exceptions import RepositoryError
-from tuf.api.metadata import Root
+from tuf.api.metadata import Metadata, Root
 from tuf.ngclient._internal.trusted_metadata_set import TrustedMetadataSet
 from tuf.ngclient.config import EnvelopeType
 
@@ -16,8 +15,8 @@ from agent_neo.runtime.errors import Invalid
 from agent_neo.update.metadata import RootNotes, Team, notes_in, read
 from agent_neo.update.shelf import Documents, Offer, Published
 
-#: The library lets the last four through, from JSON of the wrong shape.
-UNSOUND: Final = (RepositoryError, ValueError, TypeError, LookupError, AttributeError)
+#: The library lets all but the first through, from JSON of the wrong shape.
+UNSOUND: Final = (RepositoryError, ValueError, TypeError, LookupError, AttributeError, OverflowError)
 
 
 def client_at(root: bytes) -> TrustedMetadataSet:
@@ -40,8 +39,8 @@ def newest_roots(offer: Offer, pinned: bytes) -> list[bytes]:
     ends: dict[Team, bytes] = {}
     while reached:
         following: set[bytes] = set()
-        for root in sorted(reached):
-            known = read(root, Root)
+        # Anyone can wrap one root in many ways, and each would be tried against every successor.
+        for known, root in _distinct(reached):
             successors = {other for other in on_offer[known.version + 1] if _follows(root, other)}
             following |= successors
             if not successors:
@@ -49,6 +48,11 @@ def newest_roots(offer: Offer, pinned: bytes) -> list[bytes]:
                 ends[Team.of(known)] = root
         reached = following
     return list(ends.values())
+
+
+def _distinct(roots: set[bytes]) -> Iterable[tuple[Root, bytes]]:
+    parsed = ((read(root, Root), root) for root in sorted(roots))
+    return {Metadata(known).signed_bytes: (known, root) for known, root in parsed}.values()
 
 
 def _by_version(fleet: str, records: list[Published]) -> defaultdict[int, set[bytes]]:

@@ -11,7 +11,9 @@ from agent_neo.update.release import Release
 #: Two, so that losing one cannot let older metadata back in. The first is written first.
 TRUST_FILES: Final = ("release-trust", "release-trust.spare")
 
-Count = Annotated[int, Meta(ge=0, le=2**53)]
+COUNT_MAX: Final = 2**53
+
+Count = Annotated[int, Meta(ge=0, le=COUNT_MAX)]
 
 
 class Rank(Struct, frozen=True, array_like=True, order=True):

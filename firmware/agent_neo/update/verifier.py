@@ -1,4 +1,3 @@
-# mypy: disable-error-code="attr-defined"
 """Decides which metadata on offer is the maintainers' newest word. It touches neither disk nor clock.
 
 Each record is tried on its own, so one that is junk or forged cannot stand in another's way.
@@ -10,12 +9,11 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, Final
 
-import msgspec
 from msgspec import structs
 from tuf.api.exceptions import BadVersionNumberError, LengthOrHashMismatchError, UnsignedMetadataError
 from tuf.api.metadata import Metadata, Root, Targets
 
-from agent_neo.runtime.codec import decode, encode
+from agent_neo.runtime.codec import decode, decoder, encode
 from agent_neo.runtime.errors import Invalid
 from agent_neo.runtime.limits import RELEASES_SIGNED_MAX
 from agent_neo.update.metadata import TargetsNotes, expiry_ms, notes_in, read, releases_in
@@ -39,6 +37,7 @@ FORGED = (
 UNDER_SIGNED = "Only {} of the {} maintainers needed have signed the release. Have the others sign it."
 MIXED = "The release's metadata is a mix of files that were not signed together. Sign it again."
 FOREIGN = "The release was signed for another fleet. Sign it for this one."
+UNROOTED = "The release was signed under a root that is not trusted here. See `neoctl release maintainers`."
 OLDER = "The release is only in metadata older than some that is already trusted. To use it, sign it again."
 WITHDRAWN = "The maintainers have withdrawn the release. Roll out another."
 
@@ -66,7 +65,7 @@ def judge(offer: Offer, known: Trust) -> Trust:
     floor = max([known.floor, *(listing.rank for listing in sound)])
     sound.sort(key=lambda listing: (listing.rank, listing.expires_ms))
     refused |= {r.cid: WITHDRAWN if r in withdrawn else OLDER for each in sound for r in each.releases}
-    newest = {listing.targets: listing for listing in sound if listing.rank == floor}  # the latest renewals
+    newest = {listing.releases: listing for listing in sound if listing.rank == floor}  # the latest renewals
     return Trust(
         root=ends[0],
         floor=floor,
@@ -89,13 +88,14 @@ def _verify(root: bytes, documents: Documents, fleet: str) -> tuple[Listing, Tar
         targets = client.update_targets(documents.targets)
         notes = notes_in(targets, TargetsNotes)
         listing = Listing(
-            rank=msgspec.convert((notes.root_version, targets.version), Rank),
+            rank=Rank(notes.root_version, targets.version),
             releases=releases_in(targets),
             expires_ms=expiry_ms(client.root, timestamp, snapshot, targets),
             renewable_until_ms=expiry_ms(client.root, targets),
-            timestamp_version=min(timestamp.version, 2**53),  # one maintainer alone chooses it
+            timestamp_version=timestamp.version,
             targets=documents.targets,
         )
+        listing = decoder(Listing)(encode(listing))  # a number out of bounds would spoil the whole verdict
     except UnsignedMetadataError:
         raise Invalid(_why_unsigned(client.root, documents) if "snapshot" in client else FORGED) from None
     except BadVersionNumberError, LengthOrHashMismatchError:
@@ -104,6 +104,8 @@ def _verify(root: bytes, documents: Documents, fleet: str) -> tuple[Listing, Tar
         raise Invalid(FORGED) from None
     if notes.fleet != fleet:
         raise Invalid(FOREIGN)
+    if notes.root_version > client.root.version:  # or no later root could outrank it
+        raise Invalid(UNROOTED)
     return listing, notes
 
 

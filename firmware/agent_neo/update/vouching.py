@@ -11,7 +11,7 @@ from msgspec import structs
 from agent_neo.ledger.record import Stamp
 from agent_neo.runtime.child import run_module
 from agent_neo.runtime.codec import decode, encode
-from agent_neo.runtime.errors import NeoError
+from agent_neo.runtime.errors import DiskTrouble, NeoError
 from agent_neo.update.release import Release
 from agent_neo.update.shelf import Shelf
 from agent_neo.update.trust import Trust, load_trust, save_trust
@@ -48,7 +48,8 @@ async def vouch(shelf: Shelf, state: Path, cid: str, now: Stamp) -> Release:
         if release.cid == cid:
             return release
     expired_ms = max(each.expires_ms for each in trust.listings if cid in (r.cid for r in each.releases))
-    if trust.lapsed_ms < expired_ms > now.time_ms - INCREDIBLE_MS:
+    # The expiry is stored, not the time, so however wrong the clock was, a renewal is accepted.
+    if trust.lapsed_ms < expired_ms and now.time_ms < expired_ms + INCREDIBLE_MS:
         async with shelf.judging:
             if load_trust(state) == trust:
                 await _save(state, structs.replace(trust, lapsed_ms=expired_ms))
@@ -67,4 +68,9 @@ def day_of(time_ms: int) -> str:
 
 
 async def _save(state: Path, trust: Trust) -> None:
-    await asyncio.to_thread(save_trust, state, trust)
+    try:
+        await asyncio.to_thread(save_trust, state, trust)
+    except OSError as error:
+        raise DiskTrouble(
+            f"The node cannot store whom it trusts ({error.strerror}), so it cannot update. Check its card."
+        ) from None

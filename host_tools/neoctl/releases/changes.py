@@ -1,4 +1,3 @@
-# mypy: disable-error-code="attr-defined"
 """The terms of each change that maintainers can make, given what is published."""
 
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ from agent_neo.update.metadata import Maintainer, TargetsNotes, Team, expiry_ms,
 from agent_neo.update.release import Release
 from agent_neo.update.roots import newest_roots
 from agent_neo.update.shelf import Documents, Offer
-from agent_neo.update.trust import Trust
+from agent_neo.update.trust import COUNT_MAX, Trust
 from agent_neo.update.verifier import FORKED
 from agent_neo.update.vouching import DAY_MS
 from neoctl.releases.drafts import NEW_ROOTS_MAX, Rotation, Terms, root_of, signed_file, stamped
@@ -95,7 +94,8 @@ class Changes:
 
     @property
     def _timestamp_version(self) -> int:
-        return max((listing.timestamp_version for listing in self.trust.listings), default=0) % 2**53 + 1
+        """It may wrap round. One maintainer alone can choose it, so nodes set no floor by it."""
+        return max((each.timestamp_version for each in self.trust.listings), default=0) % COUNT_MAX + 1
 
     def _terms(
         self, releases: Sequence[Release], withdrawn: tuple[Release, ...] = (), successors: Team | None = None
@@ -113,7 +113,7 @@ class Changes:
             team=team,
             releases=tuple(releases[-RELEASES_SIGNED_MAX:]),
             notes=TargetsNotes(self.offer.founder, version, last_number, withdrawn),
-            targets_version=self.trust.floor.targets + 1,
+            targets_version=self.trust.floor.targets % COUNT_MAX + 1,
             targets_expire_ms=self.now_ms + TARGETS_MS,
             timestamp_version=self._timestamp_version,
             timestamp_expires_ms=self.now_ms + TIMESTAMP_MS,

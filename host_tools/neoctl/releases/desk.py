@@ -10,7 +10,7 @@ from agent_neo.identity.keys import Key
 from agent_neo.runtime.clock import SystemClock
 from agent_neo.runtime.errors import BadInput, NeoError
 from agent_neo.update.shelf import Documents, Published
-from agent_neo.update.trust import Trust
+from agent_neo.update.trust import COUNT_MAX, Trust
 from agent_neo.update.verifier import NO_ROOT, judge
 from agent_neo.update.vouching import day_of
 from neoctl.fleet import Fleet, open_fleet
@@ -95,7 +95,7 @@ class Desk:
             raise NeoError(f"That draft expired on {day_of(terms.timestamp_expires_ms)}. Make a new one.")
         if _lists(self.trust, documents):
             return self._record()
-        if terms.targets_version <= self.trust.floor.targets:
+        if terms.targets_version <= self.trust.floor.targets % COUNT_MAX:
             raise NeoError("Something else has been published since that draft was made. Make a new one.")
         with_draft = structs.replace(offer, by_others=[*offer.by_others, Published.of(documents)])
         if not _lists(judge(with_draft, self.trust), documents):

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="attr-defined"
 """Metadata on its way from one maintainer to the next.
 
 A draft holds terms, not TUF's files. Each signer makes the files from the terms, so nothing can be signed
@@ -20,12 +19,13 @@ from agent_neo.runtime.limits import RELEASES_SIGNED_MAX
 from agent_neo.update.metadata import OUR_FIELD, Maintainer, RootNotes, TargetsNotes, Team, read
 from agent_neo.update.release import Release
 from agent_neo.update.shelf import Documents
-from agent_neo.update.trust import Count
+from agent_neo.update.trust import COUNT_MAX
 
 SPEC_VERSION: Final = "1.0.31"  # fixed, or signers with different libraries would sign different bytes
 NEW_ROOTS_MAX: Final = 8
 
-_Time = Annotated[int, Meta(ge=1000, le=2**47)]  # up to the year 6429
+_Version = Annotated[int, Meta(ge=1, le=COUNT_MAX)]
+_Time = Annotated[int, Meta(ge=1000, le=2**44)]  # up to the year 2527
 
 
 class Rotation(Struct, frozen=True, forbid_unknown_fields=True):
@@ -41,9 +41,9 @@ class Terms(Struct, frozen=True, forbid_unknown_fields=True):
     team: Team
     releases: Annotated[tuple[Release, ...], Meta(max_length=RELEASES_SIGNED_MAX)]
     notes: TargetsNotes
-    targets_version: Annotated[Count, Meta(ge=1)]
+    targets_version: _Version
     targets_expire_ms: _Time
-    timestamp_version: Annotated[Count, Meta(ge=1)]
+    timestamp_version: _Version
     timestamp_expires_ms: _Time
     rotation: Rotation | None = None
 

@@ -1,6 +1,7 @@
 """Maintainers' keys: the founder's, which is derived, and those in files of their own."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -50,12 +51,10 @@ class Signer:
 
 
 def did_in(key_file: Path) -> str:
-    try:
+    with suppress(NeoError):
         if key_file.is_file() and key_file.stat().st_size <= METADATA_BYTES_MAX:
             return read_json(key_file, OWNER_KEY_VERSION, _KeyFile).did
-    except NeoError as error:
-        raise BadInput(str(error)) from None
-    raise BadInput(f"{key_file} is not a key. Give the file that `neoctl release keygen` made.")
+    raise BadInput(f"{key_file} is not a key, or is damaged. Use the file that neoctl made, or a copy of it.")
 
 
 def make_key(path: Path) -> Key:
