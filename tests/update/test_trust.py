@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from securesystemslib.signer import KEY_FOR_TYPE_AND_SCHEME, SSlibKey
 from tuf.api.exceptions import DownloadHTTPError
 from tuf.ngclient import FetcherInterface, Updater
 
@@ -339,7 +340,8 @@ def test_no_junk_and_no_order_changes_what_is_accepted(data):
     assert accepted(records[: data.draw(st.integers(0, len(records)))], records) == {"1.0": 1}
 
 
-def test_stock_tuf_client_reads_the_metadata(tmp_path):
+def test_stock_tuf_client_reads_the_metadata(tmp_path, monkeypatch):
+    monkeypatch.setitem(KEY_FOR_TYPE_AND_SCHEME, ("ed25519", "ed25519"), SSlibKey)
     desk = Desk(FOUNDER, SystemClock().wall_ms())
     desk.appoint(TEAM, 3, by=[OWNER, *TEAM[:3]])
     desk.sign(A, by=TEAM[2:])
