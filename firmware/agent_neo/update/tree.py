@@ -4,9 +4,10 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from io import BytesIO
+from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -17,7 +18,7 @@ from agent_neo.runtime.codec import decode, encode
 from agent_neo.runtime.durable import forget_cached
 from agent_neo.runtime.errors import Damaged, Invalid
 from agent_neo.runtime.limits import BLOCK_BYTES, MIB, RELEASE_BYTES_MAX, RELEASE_FILES_MAX
-from agent_neo.update.release import FILES, TREE, release_in
+from agent_neo.update.release import FILES, TREE, Release, release_in
 
 BYTECODE = "__pycache__"
 PATH_BYTES_MAX = 255
@@ -54,6 +55,23 @@ class Tree(Struct, frozen=True, array_like=True):
 def is_sound_path(path: str) -> bool:
     """Whether it names a file inside the release, on any system."""
     return not _UNSOUND.search(path) and len(path.encode()) <= PATH_BYTES_MAX
+
+
+def check_listing(files: Sequence[File], release: Release) -> None:
+    """Raises `Invalid` unless they fit in one folder, and amount to what was signed."""
+    if (len(files), sum(file.size_bytes for file in files)) != (release.file_count, release.size_bytes):
+        raise Invalid("it lists other files than were signed")
+    if any(one.path >= other.path for one, other in pairwise(files)):
+        raise Invalid("its files are out of order, or one is listed twice")
+    paths = {file.path for file in files}
+    for path in paths:
+        if not is_sound_path(path) or not paths.isdisjoint(folders_above(path)):
+            raise Invalid(f"it lists {path!r}, where no file may be")
+
+
+def folders_above(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
 
 
 def blocks_of(source: BinaryIO) -> tuple[str, ...]:

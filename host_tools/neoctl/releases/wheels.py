@@ -20,7 +20,8 @@ from packaging.version import Version
 from agent_neo.runtime.errors import BadInput, NeoError
 from agent_neo.update.release import this_platform
 
-_GLIBC_MINORS = range(36, 16, -1)  # from Bookworm's down to that of manylinux2014
+# From the glibc that `neoctl flash` brings to 32-bit systems, older than Bookworm's, down to manylinux2014's.
+_GLIBC_MINORS = range(34, 16, -1)
 
 
 class Target:
