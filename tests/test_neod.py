@@ -77,7 +77,7 @@ def test_pid_file_is_written_once_the_disk_takes_it(tmp_path, monkeypatch):
 
     async def recover():
         asyncio.get_running_loop().call_later(0.05, (tmp_path / "neod.pid").rmdir)
-        await asyncio.wait_for(leave_pid(tmp_path), 10)
+        await asyncio.wait_for(leave_pid(tmp_path, os.getpid()), 10)
 
     asyncio.run(recover())
     assert int((tmp_path / "neod.pid").read_text()) == os.getpid()

@@ -20,6 +20,8 @@ from agent_neo.metabolism.halting import Halted
 from agent_neo.metabolism.readings import Reading
 from agent_neo.metabolism.settings import METABOLISM_SETTINGS
 from agent_neo.proposals.queue import ProposalQueue
+from agent_neo.update.rollouts import Rollouts
+from agent_neo.update.settings import CANARY
 from agent_neo.update.shelf import Shelf
 
 KINDS: tuple[type[Body], ...] = (
@@ -28,6 +30,7 @@ KINDS: tuple[type[Body], ...] = (
     *DUTY_KINDS,
     Halted,
     *Shelf.kinds,
+    *Rollouts.kinds,
 )
 SETTINGS: tuple[Setting[Any], ...] = (
     *METABOLISM_SETTINGS,
@@ -35,4 +38,5 @@ SETTINGS: tuple[Setting[Any], ...] = (
     *JOB_SETTINGS,
     *HOUSEKEEPING_SETTINGS,
     TRUST_CLOCK,
+    CANARY,
 )

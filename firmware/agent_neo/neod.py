@@ -84,6 +84,38 @@ def _install(folder: Path, root: Path | None, is_dry_run: bool) -> int:
 
 
 def _run(folder: Path) -> int:
+    """As the launcher, as the node that a launcher has started, or as a node that has never been updated."""
+    from agent_neo.update.running import LAUNCHER_VARIABLE, RESTART
+    from agent_neo.update.slots import Slots
+
+    if launcher_pid := os.environ.pop(LAUNCHER_VARIABLE, None):
+        return RESTART if _serve(folder, int(launcher_pid)) else 0
+    environment = dict(os.environ)
+    with sole_user(folder):
+        try:
+            if Slots(folder).is_in_use():
+                from agent_neo.update.launcher import Launcher
+
+                with suppress(OSError):
+                    _write_pid(folder, os.getpid())
+                Launcher(folder).run()
+                return 0
+            if not _serve(folder, os.getpid()):
+                return 0
+        finally:
+            with suppress(OSError):
+                (folder / PID_FILE).unlink()
+    return _start_again(environment)  # as the launcher, without the node's memory
+
+
+def _start_again(environment: dict[str, str]) -> int:
+    from agent_neo.update.running import NEOD
+
+    os.execve(sys.executable, [*NEOD, *sys.argv[1:]], environment)
+
+
+def _serve(folder: Path, pid: int) -> bool:
+    """Returns whether it stopped in order to switch releases."""
     import asyncio
     import logging
 
@@ -96,17 +128,22 @@ def _run(folder: Path) -> int:
     console.setFormatter(LOG_FORMAT)
     logging.basicConfig(level=logging.INFO, handlers=[recent, console])
 
-    async def until_signalled() -> None:
-        stop = asyncio.Event()
+    async def until_stopped() -> bool:
+        stop, signalled = asyncio.Event(), asyncio.Event()
+
+        def on_signal() -> None:
+            signalled.set()
+            stop.set()
+
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        announcing = asyncio.create_task(leave_pid(folder))
+            asyncio.get_running_loop().add_signal_handler(number, on_signal)
+        announcing = asyncio.create_task(leave_pid(folder, pid))
         await asyncio.sleep(0)  # its first try comes before the node's slow start
         watchdog, ready = Watchdog(os.environ), asyncio.Event()
 
         async def feed_once_started() -> None:
             await ready.wait()
-            await watchdog.feed(stop)
+            await watchdog.feed(signalled)
 
         feeding = asyncio.create_task(feed_once_started())
         try:
@@ -114,28 +151,36 @@ def _run(folder: Path) -> int:
         finally:
             announcing.cancel()
             feeding.cancel()
+        return not signalled.is_set()
 
-    with sole_user(folder):
-        try:
-            asyncio.run(until_signalled())
-        finally:
-            with suppress(OSError):
-                (folder / PID_FILE).unlink()
-    return 0
+    return asyncio.run(until_stopped())
 
 
-async def leave_pid(folder: Path) -> None:
+async def leave_pid(folder: Path, pid: int) -> None:
     """On a full or read-only card the node must still start, so this waits for the card to recover."""
     import asyncio
 
     while True:
         with suppress(OSError):
-            return write_file(folder / PID_FILE, b"%d\n" % os.getpid())
+            return _write_pid(folder, pid)
         await asyncio.sleep(PID_RETRY_S)
+
+
+def _write_pid(folder: Path, pid: int) -> None:
+    write_file(folder / PID_FILE, b"%d\n" % pid)
 
 
 def _check(folder: Path, as_json: bool) -> int:
     import asyncio
+
+    from agent_neo.update.running import LAUNCHER_VARIABLE, environment_for
+    from agent_neo.update.slots import Slots
+
+    slots = Slots(folder)
+    if not os.environ.pop(LAUNCHER_VARIABLE, None) and slots.release_of(active := slots.read().active):
+        if slots.folder.stat().st_uid == os.geteuid():  # root must not run what the node's user can change
+            return _start_again(environment_for(slots.folder / active.slot) | {LAUNCHER_VARIABLE: "0"})
+        print("This is the base's check. To check the release, run it as the node's user.", file=sys.stderr)
 
     from agent_neo.selftest import check_node
 

@@ -49,6 +49,10 @@ from agent_neo.metabolism.statement import budget_feature
 from agent_neo.runtime.clock import Clock
 from agent_neo.runtime.errors import BadInput
 from agent_neo.runtime.scheduler import Chore
+from agent_neo.update.feature import Updates
+from agent_neo.update.readiness import Readiness
+from agent_neo.update.running import Running
+from agent_neo.update.tools import Tools
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +64,7 @@ async def run_node(
     stop: asyncio.Event,
     on_ready: Callable[[], None] = lambda: None,
 ) -> None:
+    """The node sets `stop` itself when it has switched releases."""
     incidents = mend_credentials(folder)
     credentials = Credentials.load(folder)
     if credentials.role != "node":
@@ -112,7 +117,7 @@ async def _run_in_one_role(
         else:
             services.plug_in(
                 Feature(faults=lambda: board_faults),
-                *_features(services, board, machine, past, serial, recent),
+                *_features(services, board, machine, past, serial, recent, stop.set),
             )
         with services.scheduler.contained("The broker"):
             await broker.ensure()  # without it the node can still dial out, and say what is wrong
@@ -138,6 +143,7 @@ def _features(
     past: tuple[Notebook, KeptTime | None],
     serial: str | None,
     recent: RecentLines,
+    restart: Callable[[], None],
 ) -> Iterator[Feature]:
     (notebook, kept_time), folder = past, services.ledger.folder
     soon = asyncio.get_running_loop().call_soon_threadsafe
@@ -156,7 +162,6 @@ def _features(
     duties = Duties(services, machine)
     metabolism = Metabolism(services, board, Senses(devices, folder), machine, duties, timekeeper, notebook)
     clashes = clones.Clashes(services)
-    metabolism.news = lambda: {"clashes": tuple(clashes.current())}
     sandbox = Sandbox()
     brain = Brain(services, partial(infer, services, sandbox))
     reputation = EqualReputation()
@@ -164,7 +169,14 @@ def _features(
     coordination = Coordination(services, JobBook(journal_of=services.key.did), reputation)
     allowance = Allowance(services)
     adoption = Adoption(services, coordination, metabolism.disk_shortage)
-    metabolism.sleeping.has_jobs = lambda: not all(job.is_over for job in coordination.book.jobs.values())
+    tools, readiness = Tools(folder, Running.here(), restart), Readiness(services, metabolism, duties)
+    updates = Updates(
+        services, tools, readiness, duties, lambda: duties.is_busy or metabolism.sleeping.has_work()
+    )
+    metabolism.news = lambda: {"clashes": tuple(clashes.current()), "update": updates.report()}
+    metabolism.sleeping.has_jobs = lambda: (
+        updates.is_fetching or not all(job.is_over for job in coordination.book.jobs.values())
+    )
 
     yield Feature(close=sandbox.close)
     yield Continuity(services, serial).feature()
@@ -183,5 +195,6 @@ def _features(
     yield adoption.feature()
     yield duties.feature()
     yield duty_jobs(services, duties, coordination, adoption)
+    yield updates.feature()
     yield Visits(services).feature()
     yield logs_feature(services, recent)

@@ -20,6 +20,9 @@ from agent_neo.metabolism.metabolism import BOARD_FILE
 from agent_neo.metabolism.settings import BOARD
 from agent_neo.runtime.clock import SystemClock
 from agent_neo.runtime.errors import NeoError
+from agent_neo.runtime.version import RELEASE_NAME
+from agent_neo.update.running import Running
+from agent_neo.update.tree import damaged_files, tree_in
 
 
 class Check(Struct):
@@ -54,6 +57,7 @@ async def check_node(folder: Path, *, is_running: bool) -> list[Check]:
             await _check("ledger", records),
             *await _hardware(settings.get(BOARD, me) if me else BOARD.default, folder, is_running),
             await _check("sandbox", _sandbox),
+            await _check("release", _release),
         ]
 
 
@@ -77,6 +81,17 @@ async def _sandbox() -> str:
     finally:
         await sandbox.close()
     return "files, sockets, processes and signals are refused"
+
+
+async def _release() -> str:
+    folder, release = Running.here()
+    if not (folder and release):
+        return f"{RELEASE_NAME}, installed by pip"
+    if damaged := [file.path for file in damaged_files(folder, tree_in(folder))]:
+        raise NeoError(
+            f"{len(damaged)} of its files are damaged, such as {damaged[0]}. The node refetches them."
+        )
+    return f"{release.name}; its {release.file_count:,} files verify"
 
 
 def _raise_any(problems: list[str]) -> None:

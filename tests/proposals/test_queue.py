@@ -88,10 +88,10 @@ def test_decision_must_follow_from_the_status(status, allowed):
     proposal = Proposal("abc", None, "vent", status, 0)
     for decision in DECISIONS:
         if decision in allowed:
-            assert decide(proposal, decision) == Decided("abc", decision)
+            assert decide(proposal, decision, "anyone") == Decided("abc", decision)
         else:
             with pytest.raises(NeoError, match=f"abc is {status}"):
-                decide(proposal, decision)
+                decide(proposal, decision, "anyone")
 
 
 def test_longest_proposal_is_counted_in_characters_and_folds():

@@ -1,10 +1,13 @@
 """Tells systemd that the event loop still turns, as in sd_notify(3). Outside systemd it does nothing."""
 
-import asyncio
 import logging
 import socket
 from collections.abc import MutableMapping
 from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import asyncio
 
 log = logging.getLogger(__name__)
 
@@ -15,21 +18,31 @@ class Watchdog:
         address = environment.pop("NOTIFY_SOCKET", "")
         limit_us = environment.pop("WATCHDOG_USEC", "")
         self._address = "\0" + address[1:] if address.startswith("@") else address
-        self._every_s = int(limit_us) / 2e6 if limit_us.isdecimal() and int(limit_us) else None
+        self.every_s = int(limit_us) / 2e6 if limit_us.isdecimal() and int(limit_us) else None
+
+    def ready(self) -> None:
+        self._send(b"READY=1")
+
+    def pat(self) -> None:
+        if self.every_s:
+            self._send(b"WATCHDOG=1")
 
     async def feed(self, stopping: asyncio.Event) -> None:
         """On the loop and not in a thread, since a hung loop is what systemd must notice."""
+        import asyncio  # the launcher has no loop, and stays smaller without it
+
         if not self._address:
             return
-        self._send(b"READY=1")
+        self.ready()
         while not stopping.is_set():
-            if self._every_s:
-                self._send(b"WATCHDOG=1")
+            self.pat()
             with suppress(TimeoutError):
-                await asyncio.wait_for(stopping.wait(), self._every_s)
+                await asyncio.wait_for(stopping.wait(), self.every_s)
         self._send(b"STOPPING=1")
 
     def _send(self, state: bytes) -> None:
+        if not self._address:
+            return
         try:
             with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
                 systemd.sendto(state, socket.MSG_DONTWAIT, self._address)

@@ -95,6 +95,11 @@ class Allowance:
         share = self._used_bytes / (self._mesh.setting(METERED_MB) * MB)
         return Carries.SMALL if share < 1 - RESERVE else Carries.FLEET if share < 1 else Carries.NOTHING
 
+    @property
+    def spare_bytes(self) -> float:
+        """Half of what is left, since records must cross for the rest of the month."""
+        return (self._mesh.setting(METERED_MB) * MB * (1 - RESERVE) - self._used_bytes) / 2
+
     def covers(self, did: str, via: str) -> bool:
         names = self._mesh.setting(METERED)
         return bool(names) and names_link(names, self._mesh.membership.members.get(did), via)

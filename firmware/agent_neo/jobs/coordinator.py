@@ -58,8 +58,7 @@ def explain(refusals: dict[str, Refusal], membership: Membership) -> str:
 
 
 def can_afford(report: Report | None) -> bool:
-    """A duty's stall hides the state of the budget, but stops no job."""
-    return report is not None and (report.state == "active" or any(duty.stall for duty in report.duties))
+    return report is not None and (report.state == "active" or report.takes_jobs)
 
 
 class Coordination:

@@ -7,7 +7,6 @@ from typing import Any, Protocol, runtime_checkable
 
 from msgspec import Struct
 
-from agent_neo import __version__
 from agent_neo.ledger.kinds import Body, KindTable
 from agent_neo.ledger.membership import Member
 from agent_neo.ledger.record import LogId, Record, Ref
@@ -15,6 +14,7 @@ from agent_neo.ledger.spans import NONE, Spans
 from agent_neo.ledger.standing import Reader, Standing
 from agent_neo.ledger.storage.store import Store
 from agent_neo.runtime.errors import Invalid
+from agent_neo.runtime.version import RELEASE_NAME
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ class Folding:
         assert isinstance(self.fold, JournalFold)
         self.unsaved = 0
         cursors, waiting = list(self._cursors.items()), list(self._waiting.items())
-        return Checkpoint(__version__, self._journal_of, cursors, waiting, self.fold.save())
+        return Checkpoint(RELEASE_NAME, self._journal_of, cursors, waiting, self.fold.save())
 
     def resume(self, saved: Checkpoint) -> None:
         assert isinstance(self.fold, JournalFold)
@@ -96,7 +96,7 @@ class Folding:
         is_ahead = any(
             c.spans - store.held(id).spans - store.notes.get("dropped", id) for id, c in saved.cursors
         )
-        if (saved.release, saved.journal_of) == (__version__, self._journal_of) and not is_ahead:
+        if (saved.release, saved.journal_of) == (RELEASE_NAME, self._journal_of) and not is_ahead:
             try:
                 self.fold.load(saved.state)
             except Invalid:

@@ -60,6 +60,12 @@ class Links:
         if link := self.by_peer.get(peer):
             link.send(packet, lane, patience_s)
 
+    def affords(self, peer: Peer, size_bytes: int) -> bool:
+        """As far as our own meter goes. The other end minds its own."""
+        link = self.by_peer.get(peer)
+        is_open = link is not None and link.carries >= Carries.SMALL
+        return is_open and not (link and link.we_meter and size_bytes > self.meter.spare_bytes)
+
     def relay(self, source: Peer, peer: Peer, packet: bytes, lane: Lane) -> None:
         link = self._relaying_into[source] = self.by_peer[peer]
         if link.carries >= Carries.SMALL:

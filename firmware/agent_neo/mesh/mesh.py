@@ -52,6 +52,8 @@ class Mesh:
         self.neighbours: dict[Peer, Link] = {}
         #: Called soon after a link, a status or a fleet log changes.
         self.watchers: list[Callable[[], None]] = []
+        #: Whether other owners' machines may have a block too.
+        self.is_public: Callable[[str], bool] = lambda cid: False
         self._ledger = ledger
         self._writer = writer
         self._settings = settings
@@ -73,6 +75,7 @@ class Mesh:
         self.replication = Replication(self, ledger, writer, settings, scheduler)
         self.catch_up = self.replication.catch_up
         self.transfer = Transfer(blobs, self.send, self.carries_bulk, self.bulk_heard_from)
+        self.transfer.affords = self.links.affords
         self.tree.sources += [self.statuses, self.replication.spreading]
 
         self.on_link(Notices, self.tree.on_notices)
@@ -80,8 +83,8 @@ class Mesh:
         self.on_link(Prune, self.tree.on_prune)
         self.on_link(statuses.Told, self.statuses.on_told)
         self.on_link(statuses.Compare, self.statuses.on_compare)
-        self.on(Want, self.transfer.on_want)
-        self.on(Block, self.transfer.on_block)
+        self.on(Want, self._on_want, from_other_owners=True)
+        self.on(Block, self.transfer.on_block, from_other_owners=True)
         ledger.listeners.append(self._ledger_grew)
 
     def start(self) -> None:
@@ -145,7 +148,8 @@ class Mesh:
     def bulk_heard_from(self, peer: Peer) -> int:
         """Grows while anything large is arriving from that direction."""
         route = self.router.route_to(peer)
-        return self.links.by_peer[route[0]].bulk_received_bytes if route else 0
+        link = self.links.by_peer[route[0]] if route else None
+        return 0 if link is None else link.received_bytes if link.is_metered else link.bulk_received_bytes
 
     def is_host(self, peer: Peer) -> bool:
         return self.membership.members[did_of_peer(peer)].role == "host"
@@ -230,6 +234,10 @@ class Mesh:
             self.router.receive(peer, packet)
         except Invalid as error:
             self.links.blame(peer, error)
+
+    def _on_want(self, peer: Peer, want: Want) -> None:
+        is_ours = self.membership.same_owner(did_of_peer(peer), self.did)
+        self.transfer.on_want(peer, want, may_have=is_ours or self.is_public(want.cid))
 
     def _deliver(self, sender: Peer, near: Near) -> None:
         if near.kind not in self._handlers:

@@ -19,6 +19,10 @@ class Meter(Protocol):
     @property
     def carries(self) -> Carries: ...
 
+    @property
+    def spare_bytes(self) -> float:
+        """What one transfer may take of the allowance."""
+
     def covers(self, did: str, via: str) -> bool: ...
 
     def spend(self, size_bytes: int) -> None: ...
@@ -26,6 +30,7 @@ class Meter(Protocol):
 
 class NoMeter:
     carries = Carries.ALL
+    spare_bytes = float("inf")
 
     def covers(self, did: str, via: str) -> bool:
         return False

@@ -8,7 +8,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agent_neo import __version__
 from agent_neo.feature import Feature, Services
 from agent_neo.hardware.board import Board
 from agent_neo.hardware.machine import Power
@@ -38,6 +37,7 @@ from agent_neo.runtime.errors import NeoError
 from agent_neo.runtime.guarded import pack_state
 from agent_neo.runtime.limits import ERROR_CHARS_MAX, FAULTS_REPORTED_MAX, MIB
 from agent_neo.runtime.scheduler import Chore, Priority
+from agent_neo.runtime.version import RELEASE_NAME
 
 BOARD_FILE = "board.toml"
 READING_FRESH_S = 0.1
@@ -167,7 +167,7 @@ class Metabolism:
         if state != "stalled" and (stalls := [f"{duty.name}: {duty.stall}" for duty in duties if duty.stall]):
             state, reason = "stalled", f"duty {'; '.join(stalls)}"[:ERROR_CHARS_MAX]
         return Report(
-            *(state, reason, now.battery_pct, now.temp_c, __version__),
+            *(state, reason, now.battery_pct, now.temp_c, RELEASE_NAME),
             tuple(fault[:ERROR_CHARS_MAX] for fault in faults),
             is_clock_set=self._timekeeper.is_set,
             clock=self._timekeeper.report(),
@@ -178,6 +178,7 @@ class Metabolism:
             battery_days=_tenths(self.sleeping.days_left),
             disk_days=_tenths(disk_days(self._notebook.disk_free, now.disk_free_bytes)),
             rhythm=rhythm,
+            takes_jobs=state != budget.state == "active",
             **self.news(),
         )
 

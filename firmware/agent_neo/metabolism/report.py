@@ -26,6 +26,19 @@ class Rhythm(Struct, frozen=True, omit_defaults=True):
     meeting_ms: tuple[int, int] | None = None  # if nobody may hear of it before that window
 
 
+class UpdateReport(Struct, frozen=True, omit_defaults=True):
+    """Of the rollout that a node follows. Each bit of a set stands for one of its patches."""
+
+    rollout: str
+    step: str  # waiting, fetching, installing, trying or done
+    reason: str = ""
+    holds: int = 0
+    needs: int = 0
+    relays: bool = False  # it fetches what others need
+    has_release: bool = False  # and can lend its blocks
+    metered: tuple[str, ...] = ()  # the ends of the DIDs of its neighbours by metered links
+
+
 class Report(Struct, frozen=True, omit_defaults=True):
     state: State
     reason: str = ""
@@ -43,6 +56,8 @@ class Report(Struct, frozen=True, omit_defaults=True):
     battery_days: float | None = None  # if no more sun came
     disk_days: float | None = None
     rhythm: Rhythm | None = None
+    takes_jobs: bool = False  # though a duty has stalled it
+    update: UpdateReport | None = None
 
 
 def report_of(mesh: Mesh, node: str) -> Report | None:

@@ -170,7 +170,7 @@ class Sleeping:
             self._duties.reports() or self._budget.is_under_floor or conditions.battery_gauge_lost
         )
         needs = sorted([*needs, *self._meetings(time_s)], key=lambda need: need.start_s)
-        plan = self.energy.review(time_s, conditions, limits, needs, has_work=self._has_work(), sleeps=sleeps)
+        plan = self.energy.review(time_s, conditions, limits, needs, has_work=self.has_work(), sleeps=sleeps)
         self._reviewing.within(max(plan.review_s - time_s, 0.05))
         self._sleeps = sleeps
         if sleeps or plan.is_low:
@@ -218,12 +218,12 @@ class Sleeping:
             return _Stay(f"it is {self._budget.pause}")
         if plan.wake_s is not None and plan.wake_s - time_s >= self._halting.shortest_s + 1:
             return None
-        if self._has_work() and plan.spare_wh > 0:
+        if self.has_work() and plan.spare_wh > 0:
             return _Stay("it has jobs, and charge to spare", WORK_OFFERED_S)
         is_open = any(need.start_s <= time_s for need in needs)
         return _Stay("a window is open" if is_open else "the next window is too near for a halt")
 
-    def _has_work(self) -> bool:
+    def has_work(self) -> bool:
         was_offered = self._services.clock.now_s() - self._offered_s < WORK_OFFERED_S
         return was_offered or self._duties.has_backlog or self.has_jobs()
 

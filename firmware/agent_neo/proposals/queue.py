@@ -32,6 +32,8 @@ class Proposed(Body, frozen=True):
     authors = ("host", "node")
 
     text: Annotated[str, Meta(max_length=PROPOSAL_CHARS_MAX)]
+    #: Makes it a question for its author's owner alone, and one question however many ask it.
+    subject: Annotated[str, Meta(max_length=64)] = ""
 
 
 class Voted(Body, frozen=True):
@@ -58,9 +60,11 @@ class Proposal:
     text: str
     status: Status
     votes: int
+    decider: str | None = None  # the one owner who may decide it
 
 
-def proposal_id(ref: Ref) -> str:
+def proposal_id(ref: Ref | tuple[str, str]) -> str:
+    """From its record, or from its owner and subject."""
     return hashlib.sha256(encode(ref)).hexdigest()[:12]
 
 
@@ -75,7 +79,11 @@ def propose(text: str) -> Proposed:
     return Proposed(text)
 
 
-def decide(proposal: Proposal, decision: Decision) -> Decided:
+def decide(proposal: Proposal, decision: Decision, owner: str) -> Decided:
+    if proposal.decider not in (None, owner):
+        raise NeoError(
+            f"Proposal {proposal.id} is about another owner's nodes, so only that owner decides it."
+        )
     if proposal.status not in _MAY_FOLLOW[decision]:
         needed = " or ".join(_MAY_FOLLOW[decision])
         raise NeoError(
@@ -93,25 +101,33 @@ class ProposalQueue:
     def reset(self) -> None:
         self._made: dict[str, Entry[Proposed]] = {}
         self._voters: dict[str, set[str]] = defaultdict(set)
-        self._statuses: dict[str, Status] = {}
+        self._decisions: dict[str, set[tuple[str, Decision]]] = defaultdict(set)  # with the owner
 
     def apply(self, entry: Entry[Proposed | Voted | Decided]) -> None:
         match entry.body:
             case Proposed() as made:
-                self._made[proposal_id(entry.ref)] = Entry(entry.ref, entry.author, entry.time_ms, made)
+                id = proposal_id((entry.author.owner, made.subject) if made.subject else entry.ref)
+                new = Entry(entry.ref, entry.author, entry.time_ms, made)
+                self._made[id] = min(new, self._made.get(id, new), key=lambda one: one.ref)
             case Voted(proposal):
                 self._voters[proposal].add(entry.author.owner)  # one vote an owner, however many its hosts
             case Decided(proposal, decision):
-                known = self._statuses.get(proposal, "proposed")
-                self._statuses[proposal] = max(known, decision, key=_PRECEDENCE.index)
+                self._decisions[proposal].add((entry.author.owner, decision))
 
     def proposals(self) -> list[Proposal]:
         """Open ones first, then by votes."""
-        made = sorted(self._made.items(), key=lambda item: (item[1].time_ms, item[1].ref))
-        found = [
-            Proposal(
-                id, entry.ref, entry.body.text, self._statuses.get(id, "proposed"), len(self._voters[id])
-            )
-            for id, entry in made
-        ]
+        found = map(
+            self._proposal, sorted(self._made, key=lambda id: (self._made[id].time_ms, self._made[id].ref))
+        )
         return sorted(found, key=lambda proposal: (_PRECEDENCE.index(proposal.status), -proposal.votes))
+
+    def about(self, owner: str, subject: str) -> Proposal | None:
+        id = proposal_id((owner, subject))
+        return self._proposal(id) if id in self._made else None
+
+    def _proposal(self, id: str) -> Proposal:
+        made = self._made[id]
+        decider = made.author.owner if made.body.subject else None
+        statuses: list[Status] = [said for owner, said in self._decisions[id] if decider in (None, owner)]
+        status = max(statuses, key=_PRECEDENCE.index, default=_PRECEDENCE[0])
+        return Proposal(id, made.ref, made.body.text, status, len(self._voters[id]), decider)

@@ -44,6 +44,7 @@ class Scheduler:
         self.affords: Callable[[Priority], bool] = lambda priority: True
         self.clock = clock
         self.is_closed = False
+        self.failure_count = 0
         self._tasks: dict[asyncio.Task[None], None] = {}  # in order, so that a simulation repeats
         self._faults: dict[str, tuple[float, str]] = {}
         self._budgeted: dict[asyncio.Timeout, Priority] = {}
@@ -63,6 +64,7 @@ class Scheduler:
             self.report(name, error)
 
     def report(self, name: str, error: BaseException) -> None:
+        self.failure_count += 1
         expected = isinstance(error, NeoError)
         sentence = f"{name} failed: {error if expected else repr(error)}"
         if sentence not in self.faults:

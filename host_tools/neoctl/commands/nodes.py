@@ -14,6 +14,7 @@ from agent_neo.runtime.limits import MIB
 from neoctl.fleet import open_fleet
 from neoctl.options import FleetOption, JsonOption
 from neoctl.printing import plain, print_json, print_table, say
+from neoctl.releases.signed import expiry_warning
 from neoctl.session import Session, in_session
 from neoctl.status import FleetStatus, fleet_status, print_status
 
@@ -29,6 +30,8 @@ def status(as_json: JsonOption = False, fleet: FleetOption = None) -> None:
 
     with open_fleet(fleet) as opened:
         found = in_session(opened, work)
+        if warning := expiry_warning(opened):
+            say(warning)
     if as_json:
         print_json(found)
     elif found.nodes:

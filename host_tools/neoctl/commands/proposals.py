@@ -51,31 +51,31 @@ def add(text: str, as_json: JsonOption = False, fleet: FleetOption = None) -> No
 @app.command()
 def vote(name: IdArgument, as_json: JsonOption = False, fleet: FleetOption = None) -> None:
     """Move a proposal up the list. Each owner has one vote for it."""
-    _answer(fleet, as_json, name, lambda proposal: Voted(proposal.id))
+    _answer(fleet, as_json, name, lambda proposal, owner: Voted(proposal.id))
 
 
 @app.command()
 def accept(name: IdArgument, as_json: JsonOption = False, fleet: FleetOption = None) -> None:
     """Decide for a proposal."""
-    _answer(fleet, as_json, name, lambda proposal: decide(proposal, "accepted"))
+    _answer(fleet, as_json, name, lambda proposal, owner: decide(proposal, "accepted", owner))
 
 
 @app.command()
 def reject(name: IdArgument, as_json: JsonOption = False, fleet: FleetOption = None) -> None:
     """Decide against a proposal."""
-    _answer(fleet, as_json, name, lambda proposal: decide(proposal, "rejected"))
+    _answer(fleet, as_json, name, lambda proposal, owner: decide(proposal, "rejected", owner))
 
 
 @app.command()
 def done(name: IdArgument, as_json: JsonOption = False, fleet: FleetOption = None) -> None:
     """Say that an accepted proposal has been carried out."""
-    _answer(fleet, as_json, name, lambda proposal: decide(proposal, "done"))
+    _answer(fleet, as_json, name, lambda proposal, owner: decide(proposal, "done", owner))
 
 
-def _answer(fleet: Path | None, as_json: bool, name: str, answer: Callable[[Proposal], Body]) -> None:
+def _answer(fleet: Path | None, as_json: bool, name: str, answer: Callable[[Proposal, str], Body]) -> None:
     async def work(session: Session, queue: ProposalQueue) -> str:
         proposal = _find(queue, name)
-        await session.record(answer(proposal), after=[proposal.ref])
+        await session.record(answer(proposal, session.fleet.me.owner), after=[proposal.ref])
         return proposal.id
 
     _show_after(fleet, as_json, work)

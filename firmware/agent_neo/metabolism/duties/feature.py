@@ -7,6 +7,7 @@ from agent_neo.feature import Feature, Services
 from agent_neo.hardware.machine import Launcher
 from agent_neo.ledger.membership import Member
 from agent_neo.ledger.settings import Settings
+from agent_neo.metabolism.duties.account import slots_of
 from agent_neo.metabolism.duties.records import Terms
 from agent_neo.metabolism.duties.roster import DutyStates, Order, Roster
 from agent_neo.metabolism.duties.runner import Runner
@@ -57,6 +58,7 @@ class Duties:
         self.runners: dict[str, Runner] = {}
         self._services = services
         self._is_started = False
+        self._started_s = services.time_s()
         self._revisions = (0, 0)
         self._orders: dict[str, tuple[Order, Terms]] = {}
 
@@ -76,6 +78,25 @@ class Duties:
             if runner.duty
             for slot in runner.account.outlook(from_s, until_s)
         ]
+
+    def tally(self, from_s: float, until_s: float) -> dict[str, tuple[int, int]]:
+        """Of the slots that ended in the period, how many were due and how many kept.
+
+        Those that the battery or a person stood in the way of were not due.
+        """
+        counts = {}
+        for name, runner in self.runners.items():
+            state = runner.account.state
+            ended = [s for s in slots_of(state.terms, from_s, until_s) if from_s < s.end_s <= until_s]
+            kept = [s for s in ended if (state.last_ok_ms or 0) >= s.start_s * 1000]
+            missed = [s for s in ended if s not in kept and not self._is_excused(name, s.start_s)]
+            if kept or missed:
+                counts[name] = (len(kept) + len(missed), len(kept))
+        return counts
+
+    def _is_excused(self, name: str, start_s: float) -> bool:
+        was_off = start_s < self._started_s
+        return bool(self.hold(name)) or (was_off and "battery" in self.why_off(start_s))
 
     @property
     def is_busy(self) -> bool:

@@ -1,0 +1,58 @@
+"""What the updater does outside its own process. A simulation does the same inside it."""
+
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+import psutil
+from msgspec import Struct
+
+from agent_neo.ledger.record import Stamp
+from agent_neo.runtime.child import run_module
+from agent_neo.runtime.codec import decode, encode
+from agent_neo.update.release import Release, this_platform
+from agent_neo.update.running import Running
+from agent_neo.update.shelf import Shelf
+from agent_neo.update.vouching import follow, vouch
+
+
+class Task(Struct, frozen=True):
+    do: Literal["verify", "patch", "list", "assemble", "preflight"]
+    release: Release
+    state: bytes  # paths need not be UTF-8
+    slot: bytes
+    base: bytes | None = None
+    patch: str = ""
+
+
+class Outcome(Struct, frozen=True):
+    trouble: Literal["", "invalid", "damaged", "disk", "other"] = ""
+    detail: str = ""
+    names: list[str] = []  # of damaged files, or of lacking blocks
+
+
+class Tools:
+    def __init__(self, state: Path, running: Running, restart: Callable[[], None]) -> None:
+        self.state = state
+        self.running = running
+        self.restart = restart
+        self.platform = this_platform()
+
+    async def follow(self, shelf: Shelf) -> None:
+        if shelf.offer().by_founder:
+            await follow(shelf, self.state)
+
+    async def vouch(self, shelf: Shelf, cid: str, now: Stamp) -> Release:
+        return await vouch(shelf, self.state, cid, now)
+
+    async def perform(self, task: Task) -> Outcome:
+        return decode(await run_module("agent_neo.update.stager", encode(task)), Outcome)
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.state).free
+
+    def usage(self) -> tuple[float, int]:
+        """CPU seconds, and bytes of memory."""
+        return time.process_time(), psutil.Process().memory_info().rss
