@@ -20,10 +20,15 @@ from agent_neo.ledger.settings import Setting
 from agent_neo.mesh.settings import ADDRESS
 from agent_neo.runtime.durable import write_file
 from agent_neo.runtime.errors import BadInput, NeoError
+from agent_neo.update.trust import hand_down_trust
 from neoctl.fleet import Fleet, open_ledger
 
 OWNER_KEY = "owner-key.json"
 OWNER_CERTIFICATE = "owner.pem"
+LOCK = "enrolment.lock"
+HIDDEN_REMARK = (
+    "mDNS is off, so nothing will find it. Run `neoctl config set mdns true`, or give it an address."
+)
 TRIAL_PORTS = range(20000, 30000)  # below the ports that the kernel hands to outgoing connections
 
 
@@ -105,6 +110,12 @@ def enroll_machine(
     return machine.key
 
 
+def change_settings(fleet: Fleet, node: Member, settings: Mapping[Setting[Any], str]) -> None:
+    if changes := [fleet.settings.change(setting, node, text) for setting, text in settings.items()]:
+        with fleet.ledger.transaction() as transaction:
+            transaction.append(fleet.credentials.key, *changes)
+
+
 def rebuild_node(fleet: Fleet, owner: Key, node: Member, folder: Path) -> None:
     """The folder of a node whose card is gone. Its peers give it back its journal."""
     key = _node_key(owner, node.salt)
@@ -117,6 +128,7 @@ def brief(fleet: Fleet, machine: Credentials) -> None:
     """Gives a machine that is not running the fleet's records."""
     with closing(open_ledger(machine)) as ledger:
         ledger.take_fleet_logs(fleet_batches(fleet.ledger.store))
+    hand_down_trust(fleet.folder, machine.folder)
 
 
 def check_revocable(fleet: Fleet, member: Member) -> None:

@@ -12,7 +12,7 @@ import agent_neo
 from agent_neo.helper import units
 from agent_neo.helper.units import NODE_USER
 from agent_neo.helper.wire import SOCKET_LINK
-from agent_neo.runtime.durable import write_file
+from agent_neo.runtime.durable import sweep, write_file
 from agent_neo.runtime.errors import BadInput, NeoError
 from agent_neo.runtime.process import AlreadyRunning, sole_user
 
@@ -22,9 +22,12 @@ Command = list[str]
 def install(state_dir: Path, root: Path | None, *, is_dry_run: bool) -> None:
     """With a `root`, nothing outside it changes."""
     python = Path(sys.executable)
-    files = units.system_files(python, state_dir)
+    # On a flashed Pi the firmware is not inside Python, and `neod` is a script that says where it is.
+    search_path = [Path(entry).absolute() for entry in os.environ.get("PYTHONPATH", "").split(":") if entry]
+    search_path = [folder for folder in search_path if folder.is_dir()]
+    files = units.system_files(python, state_dir, search_path)
     commands = commands_for(state_dir)
-    code = [python.parent, python.resolve(), Path(agent_neo.__file__).resolve().parent]
+    code = [python.parent, python.resolve(), Path(agent_neo.__file__).resolve().parent, *search_path]
     problems = find_problems(state_dir, code)
     if is_dry_run:
         for path, text in files.items():
@@ -45,22 +48,24 @@ def install(state_dir: Path, root: Path | None, *, is_dry_run: bool) -> None:
     _require_not_run_by_hand(state_dir)
     write_files(files, Path("/"))
     run_commands(commands)
-    check = shlex.join([str(python.with_name("neod")), "check", "--state", str(state_dir)])
+    neod = python.with_name("neod")
+    check = shlex.join([str(neod) if neod.exists() else "neod", "check", "--state", str(state_dir)])
     print(f"The node runs, and starts at every boot. Test it with: sudo -u {NODE_USER} {check}")
 
 
-def commands_for(state_dir: Path) -> list[Command]:
+def commands_for(state_dir: Path, *, starts_now: bool = True) -> list[Command]:
     """Each can be run again, so an install that was cut off is mended by the next."""
+    services = ["neod-helper.socket", "neod.service"]
+    start = [["systemctl", "daemon-reload"], ["systemctl", "restart", *services]]
     return [
         ["systemd-sysusers", units.USERS_FILE],
         ["systemd-tmpfiles", "--create", units.FOLDERS_FILE],
         ["ln", "--symbolic", "--force", "--no-target-directory", units.SOCKET, str(state_dir / SOCKET_LINK)],
         ["chown", "--recursive", "--no-dereference", f"{NODE_USER}:", str(state_dir)],
         ["chmod", "700", str(state_dir)],
-        ["systemctl", "daemon-reload"],
-        ["systemctl", "enable", "neod-helper.socket", "neod.service"],
-        ["sync"],
-        ["systemctl", "restart", "neod-helper.socket", "neod.service"],
+        ["systemctl", "enable", *services],
+        ["sync", "--file-system", "/etc", str(state_dir)],
+        *(start if starts_now else []),
     ]
 
 
@@ -83,12 +88,13 @@ def find_problems(state_dir: Path, code: list[Path]) -> list[str]:
     return problems
 
 
-def write_files(files: dict[str, str], root: Path) -> None:
+def write_files(files: dict[str, str], root: Path, mode: int = 0o644) -> None:
     for name, text in files.items():
         path = root / name.removeprefix("/")
         path.parent.mkdir(0o755, parents=True, exist_ok=True)
+        sweep(path.parent)
         write_file(path, text.encode())
-        path.chmod(0o644)
+        path.chmod(mode)
         print(f"Wrote {path}")
 
 

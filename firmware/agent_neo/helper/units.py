@@ -1,5 +1,6 @@
 """The files that make systemd run a node and its helper."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from agent_neo.runtime.errors import BadInput
@@ -28,6 +29,17 @@ m {NODE_USER} video
 
 _FOLDERS = f"d {DUTIES} 0750 root {DUTY_USER}\n"
 
+# SystemCallArchitectures is left out: on a 32-bit system the node is the one foreign program.
+# So are PrivateTmp, since a PiSugar's socket is in /tmp, and ProtectClock, which also hides other devices.
+_CONFINEMENT = """\
+NoNewPrivileges=yes
+ProtectKernelModules=yes
+ProtectKernelLogs=yes
+ProtectControlGroups=yes
+ProtectHostname=yes
+LockPersonality=yes
+RestrictSUIDSGID=yes"""
+
 _NODE = """\
 [Unit]
 Description=Agent Neo node
@@ -39,7 +51,7 @@ StartLimitIntervalSec=0
 
 [Service]
 Type=notify
-ExecStart=:{python} -I -m agent_neo.neod run --state {state}
+{environment}ExecStart=:{python} -m agent_neo.neod run --state {state}
 User={user}
 Restart=always
 RestartSec=10
@@ -50,7 +62,23 @@ TimeoutStopSec=40
 KillMode=mixed
 # The kernel is told to kill workers first, and the node survives that.
 OOMPolicy=continue
-NoNewPrivileges=yes
+
+{confinement}
+CapabilityBoundingSet=
+UMask=0077
+ProtectSystem=strict
+ReadWritePaths={state} {duties} /tmp
+ProtectHome=read-only
+ProtectKernelTunables=yes
+ProtectProc=invisible
+RestrictNamespaces=yes
+RestrictRealtime=yes
+RemoveIPC=yes
+# Netlink lists its addresses. The last two are for the commands that read sensors.
+RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK AF_BLUETOOTH AF_CAN
+# It confines its workers, and asks whether the clock is synchronised.
+SystemCallFilter=@system-service seccomp adjtimex clock_adjtime
+SystemCallErrorNumber=EPERM
 
 [Install]
 WantedBy=multi-user.target
@@ -81,14 +109,21 @@ Before=neod.service
 CollectMode=inactive-or-failed
 
 [Service]
-ExecStart=:{python} -I -m agent_neo.neod helper --node-user {node_user} --duty-user {duty_user} \\
+{environment}ExecStart=:{python} -m agent_neo.neod helper --node-user {node_user} --duty-user {duty_user} \\
     --duties {duties} --systemctl /usr/bin/systemctl --root /
 StandardInput=socket
 StandardOutput=journal
 KillMode=mixed
 TimeoutStopSec=15
 OOMPolicy=continue
-NoNewPrivileges=yes
+
+# Duties inherit all this, so it leaves them their devices, networks and disks.
+{confinement}
+CapabilityBoundingSet=CAP_CHOWN CAP_DAC_OVERRIDE CAP_KILL CAP_SETGID CAP_SETUID CAP_SYS_BOOT
+ProtectSystem=full
+InaccessiblePaths={state}
+SystemCallFilter=~@cpu-emulation @module @mount @obsolete @raw-io @reboot @swap
+SystemCallErrorNumber=EPERM
 """
 
 _HARDWARE_WATCHDOG = """\
@@ -99,25 +134,30 @@ RuntimeWatchdogSec=15
 """
 
 
-def system_files(python: Path, state_dir: Path) -> dict[str, str]:
-    """Their texts, by path."""
-    program = _quoted(python)
+def system_files(python: Path, state_dir: Path, search_path: Sequence[Path] = ()) -> dict[str, str]:
+    """Their texts, by path. A `search_path` goes in the environment, where a slot's can replace it."""
+    variable = _quoted(f"PYTHONPATH={':'.join(map(str, search_path))}")
+    fields = {
+        "python": f"{_quoted(python)} {'-sP' if search_path else '-I'}",
+        "environment": f"Environment={variable}\n" if search_path else "",
+        "state": _quoted(state_dir),
+        "duties": DUTIES,
+        "confinement": _CONFINEMENT,
+    }
     texts = {
         USERS_FILE: _USERS,
         FOLDERS_FILE: _FOLDERS,
-        "/etc/systemd/system/neod.service": _NODE.format(
-            python=program, state=_quoted(state_dir), user=NODE_USER
-        ),
+        "/etc/systemd/system/neod.service": _NODE.format(user=NODE_USER, **fields),
         "/etc/systemd/system/neod-helper.socket": _HELPER_SOCKET,
         "/etc/systemd/system/neod-helper@.service": _HELPER.format(
-            python=program, node_user=NODE_USER, duty_user=DUTY_USER, duties=DUTIES
+            node_user=NODE_USER, duty_user=DUTY_USER, **fields
         ),
         "/etc/systemd/system.conf.d/10-neod-watchdog.conf": _HARDWARE_WATCHDOG,
     }
     return {path: _HEADER + text for path, text in texts.items()}
 
 
-def _quoted(path: Path) -> str:
+def _quoted(path: Path | str) -> str:
     """`$` needs no care, since a colon before a command turns its expansion off."""
     text = str(path)
     if not text.isprintable() or set(text) & set("\"'\\"):

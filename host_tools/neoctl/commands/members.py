@@ -51,7 +51,7 @@ def init(
     if as_json:
         print_json({"name": name, "did": key.did, "folder": shown(folder)})
     say(f"Made a fleet in {folder}. Nothing can replace it or its passphrase, so run `neoctl backup`.")
-    say("Next: `neoctl enroll NAME --address auto` for each node.")
+    say("Next: `neoctl flash` for each Pi, or `neoctl enroll NAME --address auto` for any other node.")
 
 
 @app.command()
@@ -95,7 +95,7 @@ def enroll(
         is_hidden = given and given.is_auto and not opened.settings.get(MDNS, opened.owner)
         owner = enrolment.unlock(opened, existing_passphrase)
         passphrase = new_passphrase(name, NEW_PASSPHRASE_VARIABLE) if role == "owner" else ""
-        with FileLock(opened.folder / "enrolment.lock", mode=0o600):
+        with FileLock(opened.folder / enrolment.LOCK, mode=0o600):
             # Again, since another command may have taken the name or the folder while we asked.
             opened.ledger.refresh()
             _require_free(opened, name, role, folder)
@@ -108,7 +108,7 @@ def enroll(
     use = "`neod run --state DIR`" if role == "node" else "`neoctl --fleet DIR`"
     say(f"Enrolled {name}. Move {folder} to its computer, and use it there with {use}.")
     if is_hidden:
-        say("mDNS is off, so nothing will find it. Run `neoctl config set mdns true`, or give it an address.")
+        say(enrolment.HIDDEN_REMARK)
     if is_trial:
         say(f"It listens on {settings[ADDRESS]}, so only this computer can dial it. On a Pi, give --address.")
 

@@ -5,12 +5,17 @@ import errno
 import os
 import resource
 import signal
+import sys
 from collections.abc import Collection
 from pathlib import Path
 
-import pyseccomp
-
+from agent_neo.jobs.sandbox.bare_filter import BareFilter
 from agent_neo.runtime.limits import MIB
+
+# As `neoctl flash` sets it up on a 32-bit system, whose libraries it cannot load.
+_PYTHON_IS_FOREIGN = Path(sys.prefix).parent.joinpath("ld.so").is_symlink()
+if not _PYTHON_IS_FOREIGN:
+    import pyseccomp
 
 _PR_SET_PDEATHSIG = 1
 _NICENESS = 10
@@ -60,7 +65,9 @@ def was_refused_memory() -> bool:
     return bool(_libc.__errno_location()[0] == errno.ENOMEM)
 
 
-def syscall_filter() -> pyseccomp.SyscallFilter:
+def syscall_filter() -> pyseccomp.SyscallFilter | BareFilter:
+    if _PYTHON_IS_FOREIGN:
+        return BareFilter(ALLOWED_SYSCALLS, os.getpid())
     # An error rather than death, so that a library which merely probes carries on, and a skill's
     # failure comes with its line.
     syscalls = pyseccomp.SyscallFilter(pyseccomp.ERRNO(errno.EPERM))
