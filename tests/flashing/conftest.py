@@ -1,5 +1,6 @@
 import pytest
 
+from agent_neo.runtime.durable import write_file
 from neoctl import enrolment
 from neoctl.flashing import payload
 from neoctl.flashing.archives import Entry, pack
@@ -11,7 +12,7 @@ from tests.rig import PASSPHRASE
 @pytest.fixture
 def fleet(tmp_path, monkeypatch):
     """Its owner's key is not locked, since locking is slow on purpose."""
-    monkeypatch.setattr(enrolment, "save_owner_key", lambda path, *_: path.touch())
+    monkeypatch.setattr(enrolment, "save_owner_key", lambda path, *_: write_file(path, b""))
     owner = enrolment.found_fleet(tmp_path / "fleet", "owner", PASSPHRASE)
     monkeypatch.setattr(enrolment, "load_owner_key", lambda *_: owner)
     return tmp_path / "fleet"
