@@ -45,6 +45,7 @@ def test_second_daemon_is_refused_but_a_check_may_run_beside_the_first(fleet):
             "helper",
             "wake",
             "sandbox",
+            "release",
         )
     ]
     fleet.stop("ridge")

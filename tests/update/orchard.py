@@ -226,12 +226,13 @@ class Orchard:
             self.serial, self.patches = self.serial + 1, patches
             await host.writer.append(Started(release, self.serial, waves, tuple(patches), soak_s, silence_s))
             await asyncio.sleep(5)
-            host.mesh.send(did(self.door), Offered(self.rollout.id, 2 ** len(patches) - 1))
-            door = self.nodes[self.door]
-            for _ in range(60):
-                if not door.member.is_up or door.updates.report().holds == 2 ** len(patches) - 1:
+            offer, door = Offered(self.rollout.id, 2 ** len(patches) - 1), self.nodes[self.door]
+            for _ in range(20):
+                host.mesh.retry_now()
+                host.mesh.send(did(self.door), offer)
+                await asyncio.sleep(2)
+                if door.updates.report().holds == offer.patches:
                     break
-                await asyncio.sleep(0.5)
 
         await self.as_host(then=start)
 

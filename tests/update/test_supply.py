@@ -41,7 +41,7 @@ async def test_a_patch_that_would_eat_the_allowance_waits_for_approval():
     await orchard.roll_out(await large(orchard), canaries="c", soak_s=60)
     await asyncio.sleep(600)
     assert orchard.ever_ran("2") == "" and orchard.block_bytes(lambda sender, _: sender == "a") < 5000
-    assert "`neoctl allow` approves more" in orchard["c"].says
+    assert "`neoctl allow` approves more" in " ".join(orchard[name].says for name in "bcd")
     month = month_of(orchard["a"].member.clock.wall_ms())
     await orchard.network.configure("a", "a", METERED_EXTRA_MB, f"{month} 5")
     await asyncio.sleep(1800)
@@ -154,6 +154,7 @@ async def test_other_owners_get_releases_from_us_but_no_other_blob():
     await asyncio.sleep(120)
     secret = orchard["a"].member.services.blobs.put(b"a recording")
     transfer = orchard.network["b"].transfer
-    assert await transfer.read(orchard.patches[0].cid, [did("a")])
+    await transfer.fetch(orchard.patches[0].cid, [did("a")], of_release=True)
+    await transfer.fetch(orchard.releases["2"].cid, [did("a")], of_release=True)
     with pytest.raises(Unavailable):
-        await transfer.read(secret, [did("a")])
+        await transfer.fetch(secret, [did("a")], of_release=True)

@@ -23,8 +23,8 @@ class BlobStore:
         self._aside = folder / DAMAGED_FOLDER
         #: The blocks that were found damaged, and have yet to be set aside.
         self.damaged: set[str] = set()
-        #: They give the blocks that are kept elsewhere on the card, and so need no copy here.
-        self.lenders: list[Callable[[str], bytes | None]] = []
+        #: Gives the blocks that are kept elsewhere on the card, and so need no copy here.
+        self.lender: Callable[[str], bytes | None] = lambda cid: None
 
     def block(self, cid: str) -> bytes | None:
         """None if absent or damaged: a damaged model often runs without an error."""
@@ -33,8 +33,8 @@ class BlobStore:
         try:
             data = (self.folder / cid).read_bytes()
         except FileNotFoundError:
-            offers = (lender(cid) for lender in self.lenders)
-            return next((lent for lent in offers if lent is not None and matches(cid, lent)), None)
+            lent = self.lender(cid)
+            return lent if lent is not None and matches(cid, lent) else None
         except OSError:
             data = None
         if data is not None and matches(cid, data):
@@ -77,10 +77,10 @@ class BlobStore:
             os.utime(self.folder / cid)
         return True
 
-    def put_block(self, cid: str, data: bytes, *, even_if_lent: bool = False) -> str:
+    def put_block(self, cid: str, data: bytes) -> str:
         assert is_cid(cid)
         try:
-            if even_if_lent or not self.touch(cid):
+            if not self.touch(cid):
                 if cid in self.damaged:
                     self.set_aside(cid)
                 write_file(self.folder / cid, data)

@@ -46,7 +46,7 @@ class Placing:
         self._answer: tuple[Peer, HandOverAnswer | JobTold] | None = None
         self._asked_s: dict[str, float] = {}  # when each node last said that a job is unfinished
         self._refused_s: dict[str, float] = {}
-        services.blobs.lenders.append(self._lend)
+        services.blobs.lender = self._lend
 
     def on_answer(self, node: Peer, answer: HandOverAnswer | JobTold) -> None:
         self._answer = node, answer

@@ -52,8 +52,6 @@ class Mesh:
         self.neighbours: dict[Peer, Link] = {}
         #: Called soon after a link, a status or a fleet log changes.
         self.watchers: list[Callable[[], None]] = []
-        #: Whether other owners' machines may have a block too.
-        self.is_public: Callable[[str], bool] = lambda cid: False
         self._ledger = ledger
         self._writer = writer
         self._settings = settings
@@ -236,8 +234,7 @@ class Mesh:
             self.links.blame(peer, error)
 
     def _on_want(self, peer: Peer, want: Want) -> None:
-        is_ours = self.membership.same_owner(did_of_peer(peer), self.did)
-        self.transfer.on_want(peer, want, may_have=is_ours or self.is_public(want.cid))
+        self.transfer.on_want(peer, want, is_ours=self.membership.same_owner(did_of_peer(peer), self.did))
 
     def _deliver(self, sender: Peer, near: Near) -> None:
         if near.kind not in self._handlers:

@@ -21,6 +21,7 @@ class Want(Message, frozen=True):
 
     cid: Annotated[str, Meta(max_length=80)]
     metered_bytes: Annotated[int, Meta(ge=0)] = 0  # if it may spend the allowance: all that is yet to come
+    of_release: bool = False
 
 
 class Block(Message, frozen=True):
@@ -39,6 +40,7 @@ class MeteredBlock(Block, frozen=True):
 class _Errand:
     peers: list[Peer]
     metered_bytes: int = 0
+    of_release: bool = False
 
 
 class Transfer:
@@ -51,18 +53,22 @@ class Transfer:
     ) -> None:
         #: Whether the allowance of a metered link to this neighbour has room for so many bytes.
         self.affords: Callable[[Peer, int], bool] = lambda peer, size_bytes: False
+        #: Gives the blocks of releases, which any member may have.
+        self.release_block: Callable[[str], bytes | None] = lambda cid: None
         self._progress = progress
         self._store = store
         self._send = send
         self._reaches = reaches
         self._asked: dict[tuple[Peer, str], tuple[asyncio.Future[bytes | None], int]] = {}
 
-    async def fetch(self, cid: str, peers: Sequence[Peer], *, metered_bytes: int = 0) -> None:
+    async def fetch(
+        self, cid: str, peers: Sequence[Peer], *, metered_bytes: int = 0, of_release: bool = False
+    ) -> None:
         """Make the blob whole in the store, asking `peers` in turn for each block that is missing.
 
         Given its size as `metered_bytes`, it may cross a metered link, if both ends' allowances have room.
         """
-        errand = _Errand(list(peers), metered_bytes)
+        errand = _Errand(list(peers), metered_bytes, of_release)
         await self._keep(cid, errand)
         if is_single_block(cid):
             return
@@ -90,10 +96,11 @@ class Transfer:
         await self.fetch(cid, peers)
         return await asyncio.to_thread(self._store.read, cid)
 
-    def on_want(self, peer: Peer, message: Want, *, may_have: bool = True) -> None:
-        is_metered = message.metered_bytes and not self._reaches(peer)
-        may_have = may_have and (not is_metered or self.affords(peer, message.metered_bytes))
-        data = self._store.block(message.cid) if may_have else None
+    def on_want(self, peer: Peer, message: Want, *, is_ours: bool = True) -> None:
+        is_metered, data = message.metered_bytes and not self._reaches(peer), None
+        if not is_metered or self.affords(peer, message.metered_bytes):
+            data = self._store.block(message.cid) if is_ours else None
+            data = self.release_block(message.cid) if data is None and message.of_release else data
         self._send(peer, (MeteredBlock if is_metered else Block)(message.cid, data))
 
     def on_block(self, peer: Peer, message: Block) -> None:
@@ -119,7 +126,7 @@ class Transfer:
             raise Invalid(f"{cid[:80]!r} is not a CID")
         for peer in tuple(errand.peers):
             if self._can_ask(peer, errand.metered_bytes):
-                data = await self._ask(peer, Want(cid, errand.metered_bytes))
+                data = await self._ask(peer, Want(cid, errand.metered_bytes, errand.of_release))
                 if data is not None and matches(cid, data):
                     return data
                 errand.peers.remove(peer)

@@ -94,8 +94,7 @@ class Updates:
 
     def _start(self) -> None:
         services, mesh = self._services, self._services.mesh
-        services.blobs.lenders.append(self._lender.block)
-        mesh.is_public = lambda cid: self._supply.is_public(cid) or self._lender.block(cid) is not None
+        mesh.transfer.release_block = lambda cid: self._supply.block(cid) or self._lender.block(cid)
         mesh.watchers.append(self._hear)
         services.scheduler.spawn("Updating", self._run())
 

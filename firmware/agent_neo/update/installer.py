@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Literal
 
 from agent_neo.feature import Services
-from agent_neo.runtime.errors import Damaged, DiskTrouble, Invalid, NeoError
+from agent_neo.runtime.errors import Damaged, DiskTrouble, Invalid, NeoError, Unavailable
 from agent_neo.runtime.limits import BLOCKS_IN_FLIGHT_MAX, DISK_RESERVE_BYTES, MIB
 from agent_neo.update.release import Release, release_in
 from agent_neo.update.tools import Task, Tools
 
 SLACK_BYTES_A_FILE = 4096
-_TROUBLES = {"invalid": Invalid, "damaged": Damaged, "disk": DiskTrouble, "other": NeoError}
+_TROUBLES = {kind.__name__: kind for kind in (Invalid, Damaged, DiskTrouble, Unavailable)}
 
 
 class Installer:
@@ -47,18 +47,17 @@ class Installer:
         await self._do("patch", release, slot, None if is_whole else self._tools.running.folder, patch)
 
     async def from_blocks(self, release: Release, slot: Path, peers: Sequence[str]) -> None:
-        transfer, blobs, base = self._services.mesh.transfer, self._services.blobs, self._tools.running.folder
+        base = self._tools.running.folder
 
         async def store(cid: str) -> None:
-            await transfer.fetch(cid, peers)
-            # What a slot lends us is here for this process only, and the stager must find it too.
-            for block in {cid, *blobs.blocks_of(cid)}:
-                if not (blobs.folder / block).exists() and (data := blobs.block(block)) is not None:
-                    await asyncio.to_thread(blobs.put_block, block, data, even_if_lent=True)
+            await self._services.mesh.transfer.fetch(cid, peers, of_release=True)
 
         self.pins = [release.cid]
-        await store(release.cid)
-        lacking = await self._do("list", release, slot, base)
+        try:
+            lacking = await self._do("list", release, slot, base)
+        except Unavailable:  # the slot does not have its tree
+            await store(release.cid)
+            lacking = await self._do("list", release, slot, base)
         self.pins += lacking
         for start in range(0, len(lacking), BLOCKS_IN_FLIGHT_MAX):
             await asyncio.gather(*map(store, lacking[start : start + BLOCKS_IN_FLIGHT_MAX]))
@@ -83,7 +82,7 @@ class Installer:
         async with self._turn:
             outcome = await self._tools.perform(task)
         if outcome.trouble:
-            raise _TROUBLES[outcome.trouble](outcome.detail)
+            raise _TROUBLES.get(outcome.trouble, NeoError)(outcome.detail)
         return outcome.names
 
 

@@ -29,7 +29,7 @@ class Probation:
         if not (setback and rollout) or rollout is not station.followed:
             return None
         if station.me not in rollout.verdicts:
-            if setback.peers and station.services.mesh.reachable.isdisjoint(setback.peers):
+            if setback.peers and not station.witness.met(setback.peers):
                 return Step(
                     "waiting", f"it fell back from {setback.release}, and its neighbours are still away"
                 )
@@ -70,13 +70,13 @@ class Probation:
         trial, rollout = station.boot.trial, station.rollout(station.boot.active.rollout)
         if not (trial and rollout):
             return Step("trying", "it waits for the records of its rollout")
-        if met := station.services.mesh.reachable.intersection(trial.peers).difference(trial.peers_met):
+        if met := station.witness.met(trial.peers).difference(trial.peers_met):
             await station.change_boot(
                 lambda boot: boot.with_trial(peers_met=(*trial.peers_met, *sorted(met)))
             )
         return await self._judge(station.boot.trial or trial, rollout)
 
-    async def _judge(self, trial: Trial, rollout: Rollout) -> Step | None:
+    async def _judge(self, trial: Trial, rollout: Rollout) -> Step:
         station, now_s = self._station, self._station.services.clock.now_s()
         every_s = min(max(rollout.plan.soak_s / SAMPLES_A_SOAK, 1), SAMPLE_EVERY_S)
         if now_s - self._sampled_s >= every_s:
@@ -97,7 +97,7 @@ class Probation:
                 return Step("trying", "it has yet to meet a neighbour" if is_due else "", every_s)
             await station.services.writer.append(Verdict(rollout.id, "healthy", "", before, after))
         await station.change_boot(lambda boot: replace(boot, trial=None))
-        return None
+        return Step("done", again_s=0)
 
     async def _give_up(self, rollout: Rollout, reason: str, peers: tuple[str, ...] = ()) -> Step:
         name = rollout.plan.release.name

@@ -9,7 +9,7 @@ import msgspec
 
 from agent_neo.blobs.store import BlobStore
 from agent_neo.runtime.codec import decode, encode
-from agent_neo.runtime.errors import Damaged, DiskTrouble, Invalid, NeoError
+from agent_neo.runtime.errors import Invalid, NeoError
 from agent_neo.update import formats
 from agent_neo.update.running import environment_for
 from agent_neo.update.staging import lacking_blocks, stage_from_blocks, stage_from_patch
@@ -22,12 +22,8 @@ PREFLIGHT_S = 600.0
 def perform(task: Task) -> Outcome:
     try:
         return Outcome(names=_perform(task))
-    except Invalid as error:
-        return Outcome("invalid", str(error))
-    except Damaged as error:
-        return Outcome("damaged", str(error))
     except NeoError as error:
-        return Outcome("disk" if isinstance(error, DiskTrouble) else "other", str(error))
+        return Outcome("Invalid" if isinstance(error, Invalid) else type(error).__name__, str(error))
 
 
 def _perform(task: Task) -> list[str]:

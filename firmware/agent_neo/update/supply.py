@@ -94,10 +94,11 @@ class Supply:
         patches = self.rollout.plan.patches if self.rollout else ()
         return [patches[place].cid for place in bits(self.holds | self.wanted())]
 
-    def is_public(self, cid: str) -> bool:
+    def block(self, cid: str) -> bytes | None:
         """Only our own owner can say that a blob is a patch, and no secret."""
         is_ours = self.rollout and self.rollout.owner == self._mesh.member.owner
-        return bool(is_ours) and cid in self._services.blobs.needed_by(self.pins())
+        blobs = self._services.blobs
+        return blobs.block(cid) if is_ours and cid in blobs.needed_by(self.pins()) else None
 
     def recount(self) -> None:
         """After a patch turned out to be damaged or evicted."""
@@ -159,7 +160,9 @@ class Supply:
         try:
             if self._free_bytes() - patch.size_bytes < DISK_RESERVE_BYTES:
                 raise NeoError(f"its card has no room for a patch of {patch.size_bytes / MB:,.1f} MB")
-            await self._mesh.transfer.fetch(patch.cid, peers, metered_bytes=patch.size_bytes * is_metered)
+            await self._mesh.transfer.fetch(
+                patch.cid, peers, metered_bytes=patch.size_bytes * is_metered, of_release=True
+            )
             if whole_size(self._services.blobs, patch.cid) != patch.size_bytes:
                 raise Invalid("a patch is not of the size that the rollout says")
             refused = []

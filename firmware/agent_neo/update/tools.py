@@ -28,7 +28,7 @@ class Task(Struct, frozen=True):
 
 
 class Outcome(Struct, frozen=True):
-    trouble: Literal["", "invalid", "damaged", "disk", "other"] = ""
+    trouble: str = ""  # the name of a kind of `NeoError`
     detail: str = ""
     names: list[str] = []  # of damaged files, or of lacking blocks
 

@@ -112,11 +112,12 @@ class Updater:
         except NeoError as shortage:
             return Step("waiting", str(shortage), is_fault=True)
         self.needs = 1 << place if place is not None and lacks_patch else 0
+        # Before its turn too, since others may be waiting for it to pass the patch on.
+        if lacks_patch and (reason := self._supply.obstacle or station.conditions.shortage(None)):
+            return Step("waiting", reason, is_fault=bool(self._supply.obstacle))
         if rollout.wave_of(station.me) > rollout.open_wave:
             return Step("waiting", "for its wave")
         if lacks_patch:
-            if reason := self._supply.obstacle or station.conditions.shortage(None):
-                return Step("waiting", reason, is_fault=bool(self._supply.obstacle))
             return Step("fetching", "" if self._supply.is_fetching else "no neighbour has its patch yet")
         if (
             self._setback

@@ -1,6 +1,6 @@
 """Who this node has had for neighbours, and which of them went silent after installing a release."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from agent_neo.feature import Services
 from agent_neo.mesh.signal import is_guest
@@ -38,6 +38,12 @@ class Witness:
         return [
             node for node, report in reports if node in self._mesh.neighbours and report and not report.rhythm
         ]
+
+    def met(self, nodes: Iterable[str]) -> set[str]:
+        """Those in reach. A link alone proves little, so some neighbour must have answered over one."""
+        mesh = self._mesh
+        is_heard = any(map(mesh.catch_up.has_delivered_to, mesh.chart.links_of(mesh.did)))
+        return mesh.reachable.intersection(nodes) if is_heard else set()
 
     def silences(self, rollout: Rollout) -> Iterator[Silent]:
         mesh, time_s, expected = self._mesh, self._services.time_s(), self._diary.expected

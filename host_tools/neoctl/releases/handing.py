@@ -21,7 +21,7 @@ SLOW_LINK_PATIENCE_S = 300.0
 async def hand_over(session: Session, rollout: Rollout, *, is_new: bool) -> list[str]:
     """Gives one node of each site in reach the patches that the site lacks. Returns what went wrong."""
     mesh, store, problems = session.mesh, ReleaseStore(session.fleet.folder), []
-    session.blobs.lenders.append(Lender(lambda: [store.folder_of(rollout.plan.release.cid)]).block)
+    mesh.transfer.release_block = Lender(lambda: [store.folder_of(rollout.plan.release.cid)]).block
 
     def updates() -> dict[str, UpdateReport]:
         reports = ((node, report_of(mesh, node)) for node in mesh.reachable)
