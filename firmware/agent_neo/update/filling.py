@@ -7,6 +7,7 @@ import ctypes
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +19,7 @@ from agent_neo.runtime.codec import encode
 from agent_neo.runtime.durable import forget_cached, make_folder, remove, sweep, sync_folder, write_file
 from agent_neo.runtime.errors import DiskTrouble
 from agent_neo.update.release import FILES, LABEL, TREE, Release, release_in, write_label
-from agent_neo.update.tree import BYTECODE, File, Tree, damaged_files, folders_above
+from agent_neo.update.tree import BYTECODE, File, Tree, damaged_files, folders_of
 
 
 class Filling:
@@ -65,7 +66,7 @@ class Filling:
         return file
 
     def finish(self, release: Release, tree: Tree) -> None:
-        _sync_file_system(self._slot)
+        sync_file_system(self._slot)
         for file in damaged_files(self._slot, Tree(1, tuple(self._written))):
             raise DiskTrouble(f"The card did not keep {file.path} as it was written. Replace the card.")
         write_file(self._slot / TREE, encode(tree))
@@ -82,7 +83,7 @@ def empty(slot: Path) -> None:
 def remove_strays(folder: Path, files: Sequence[File], *, keep_bytecode: bool) -> None:
     """Whatever is not one of `files`, a folder above one or, if that is kept, the bytecode of one."""
     paths = {file.path for file in files}
-    folders = {above for path in paths for above in folders_above(path)}
+    folders = folders_of(paths)
 
     def clear(prefix: str) -> None:
         for entry in list(os.scandir(folder / prefix)):
@@ -127,11 +128,14 @@ def _is_next(descriptor: int, offset: int, block: bytes) -> bool:
         return False
 
 
-def _sync_file_system(folder: Path) -> None:
+def sync_file_system(folder: Path) -> None:
     """One flush for thousands of files. Unlike `os.sync`, it waits for no other disk, and reports errors."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    finally:
-        os.close(descriptor)
+    if sys.platform == "linux":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        finally:
+            os.close(descriptor)
+    elif sys.platform != "win32":
+        os.sync()

@@ -32,6 +32,7 @@ CONTEXT_BYTES_MAX: Final = 2 * MIB
 CHANGES_MAX: Final = 512 * KIB
 
 _NUMBER_BYTES_MAX: Final = 5
+_GAPS_BYTES_MAX: Final = 3 * CHANGES_MAX  # few can be long, since they add up to at most a release
 _PREFIX_BYTES_MIN: Final = 8  # Python takes no shorter one
 
 assert LITERAL_BYTES_MAX + CONTEXT_BYTES_MAX <= 1 << WINDOW_LOG_MAX
@@ -121,7 +122,7 @@ class Patch:
         literals = memoryview(self._read_section(LITERAL_BYTES_MAX, context_of(steps, position, old)))
         if len(literals) != sum(step.literal_bytes for step in steps):
             raise Invalid("its steps do not fit its new bytes")
-        gaps = _numbers(self._read_section(CHANGES_MAX * _NUMBER_BYTES_MAX))
+        gaps = _numbers(self._read_section(_GAPS_BYTES_MAX))
         changes = _Changes(gaps, self._read_section(CHANGES_MAX))
         for literal_bytes, copy_start, copy_bytes in steps:
             yield bytes(literals[:literal_bytes])  # a view would keep them all, well into the next stretch

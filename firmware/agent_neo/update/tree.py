@@ -4,10 +4,10 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from io import BytesIO
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -17,11 +17,14 @@ from agent_neo.blobs.cid import block_cid, list_blocks
 from agent_neo.runtime.codec import decode, encode
 from agent_neo.runtime.durable import forget_cached
 from agent_neo.runtime.errors import Damaged, Invalid
-from agent_neo.runtime.limits import BLOCK_BYTES, MIB, RELEASE_BYTES_MAX, RELEASE_FILES_MAX
+from agent_neo.runtime.limits import BLOCK_BYTES, KIB, MIB, RELEASE_BYTES_MAX, RELEASE_FILES_MAX
 from agent_neo.update.release import FILES, TREE, Release, release_in
 
 BYTECODE = "__pycache__"
+# These bound the memory of a listing, which a node must read before it can know that it was signed.
 PATH_BYTES_MAX = 255
+ALL_PATHS_BYTES_MAX = 1536 * KIB
+FOLDERS_MAX = 5000
 
 _UNSOUND = re.compile(rf"[\x00-\x1f\\:\ud800-\udfff]|(\A|/)(\.{{0,2}}|{BYTECODE})(/|\Z)")
 
@@ -61,17 +64,30 @@ def check_listing(files: Sequence[File], release: Release) -> None:
     """Raises `Invalid` unless they fit in one folder, and amount to what was signed."""
     if (len(files), sum(file.size_bytes for file in files)) != (release.file_count, release.size_bytes):
         raise Invalid("it lists other files than were signed")
-    if any(one.path >= other.path for one, other in pairwise(files)):
+    _check_paths([file.path for file in files])
+
+
+def _check_paths(paths: Sequence[str]) -> None:
+    for path in filterfalse(is_sound_path, paths):
+        raise Invalid(
+            f"the path {path!r} is over {PATH_BYTES_MAX} bytes, or is not one that all systems allow"
+        )
+    if sum(len(path.encode()) for path in paths) > ALL_PATHS_BYTES_MAX:
+        raise Invalid(f"its paths come to over {ALL_PATHS_BYTES_MAX:,} bytes")
+    if any(one >= other for one, other in pairwise(paths)):
         raise Invalid("its files are out of order, or one is listed twice")
-    paths = {file.path for file in files}
+    for path in folders_of(paths).intersection(paths):
+        raise Invalid(f"{path!r} is both a file and a folder")
+
+
+def folders_of(paths: Iterable[str]) -> set[str]:
+    folders: set[str] = set()
     for path in paths:
-        if not is_sound_path(path) or not paths.isdisjoint(folders_above(path)):
-            raise Invalid(f"it lists {path!r}, where no file may be")
-
-
-def folders_above(path: str) -> Iterator[str]:
-    while path := path.rpartition("/")[0]:
-        yield path
+        while (path := path.rpartition("/")[0]) and path not in folders:
+            folders.add(path)
+        if len(folders) > FOLDERS_MAX:
+            raise Invalid(f"it has over {FOLDERS_MAX:,} folders")
+    return folders
 
 
 def blocks_of(source: BinaryIO) -> tuple[str, ...]:
@@ -80,20 +96,17 @@ def blocks_of(source: BinaryIO) -> tuple[str, ...]:
 
 def scan(files: Path) -> Tree:
     """Of any folder. Bytecode is a cache, and no part of it. Raises `Invalid` if no release could be it."""
-    found: dict[str, os.stat_result] = {}
-    size_bytes = 0
+    found, size_bytes = [], 0
     for name, status in _walk(files):
-        if not is_sound_path(name):
-            raise Invalid(
-                f"the path {name!r} is over {PATH_BYTES_MAX} bytes, or is not one that all systems allow"
-            )
         if not stat.S_ISREG(status.st_mode):
-            raise Invalid(f"{name} is a link or a device, not a file")
-        found[name] = status
+            raise Invalid(f"{name} is a link or a device, where only a file or a folder may be")
+        found.append(name)
         size_bytes += status.st_size
         if len(found) > RELEASE_FILES_MAX or size_bytes > RELEASE_BYTES_MAX:
             raise Invalid(f"it has over {RELEASE_FILES_MAX:,} files or {RELEASE_BYTES_MAX // MIB:,} MiB")
-    return Tree(1, tuple(_read(files / name, name) for name in sorted(found)))
+    paths = sorted(found)
+    _check_paths(paths)
+    return Tree(1, tuple(_read(files / path, path) for path in paths))
 
 
 def _walk(folder: Path, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:
@@ -136,6 +149,7 @@ def damaged_files(folder: Path, tree: Tree) -> Iterator[File]:
     """Reads every file of the release in a folder, from the card."""
     for file in tree.files:
         path = folder / FILES / file.path
-        forget_cached(path)
+        if path.is_file():  # opening a pipe would wait for ever
+            forget_cached(path)
         if not holds(path, file):
             yield file

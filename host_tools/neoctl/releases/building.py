@@ -27,8 +27,9 @@ _UNUSED = re.compile(
     r"""
       ^[^/]+\.data/                                 # scripts and headers
     | ^[^/]+\.dist-info/(RECORD|WHEEL)              # for installers; RECORD's hashes would swell each patch
-    | (^|/)(tests|SelfTest|__pycache__)/
+    | (^|/)(tests|test_data|SelfTest|__pycache__)/
     | \.(pyi|pyx|pxd|c|cc|cpp|h|hpp|a)$             # for type checkers and compilers
+    | ^ai_edge_litert/(libLiteRtWebGpuAccelerator\.so|tools/apply_plugin_main)$  # a node uses the CPU
     """,
     re.VERBOSE,
 )

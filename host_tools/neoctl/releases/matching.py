@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from agent_neo.update.flat import Flat
 from agent_neo.update.patch import COPY_BYTES_MIN
-from agent_neo.update.tree import Tree
-from neoctl.releases.anchors import Match, likely_matches
+from agent_neo.update.tree import File, Tree
+from neoctl.releases.anchors import Match, Span, likely_matches
 
 _MATCH_BYTES_MIN = 20  # zstd says anything shorter more cheaply
 _JUMP_COST_BYTES = 8  # how many more a match must get right than the copy under way, to be worth a step
 _BREAK_COST_BYTES = 12  # how many more a copy must get wrong than right, to be worth interrupting
+_UNCHANGED_BYTES_MAX = 4 << 20  # searched too, since a new file often starts as a copy of an old one
 _REACH_BYTES = 1 << 20  # how far a copy may grow beyond its anchors
 
 
@@ -36,7 +37,7 @@ def copies(old: Side, new: Side) -> Iterator[Match]:
 
 
 def _matches(old: Side, new: Side) -> list[Match]:
-    """Whole files by their hashes. The rest is sought in the files that changed or went, by any name."""
+    """Whole files by their hashes. The rest is sought by content, so names do not matter."""
     by_content = {file.blocks: span for file, span in old.spans.items()}
     matches, changed = [], [new.listing]
     for file, (start, end) in new.spans.items():
@@ -44,8 +45,24 @@ def _matches(old: Side, new: Side) -> list[Match]:
             matches.append(Match(start, end, twin[0] - start))
         else:
             changed.append((start, end))
-    gone = [old.listing, *(span for file, span in old.spans.items() if file not in new.spans)]
-    return sorted(matches + likely_matches(old.data, gone, new.data, changed, _MATCH_BYTES_MIN))
+    return sorted(matches + likely_matches(old.data, _sources(old, new), new.data, changed, _MATCH_BYTES_MIN))
+
+
+def _sources(old: Side, new: Side) -> list[Span]:
+    """The files that changed or went, and some that stayed in the same packages, smallest first."""
+    sources, spare_bytes = [old.listing], _UNCHANGED_BYTES_MAX
+    packages = {_package_of(file) for file in new.spans.keys() - old.spans.keys()}
+    for file in sorted(old.spans, key=lambda file: file.size_bytes):
+        if file not in new.spans:
+            sources.append(old.spans[file])
+        elif _package_of(file) in packages and file.size_bytes <= spare_bytes:
+            sources.append(old.spans[file])
+            spare_bytes -= file.size_bytes
+    return sources
+
+
+def _package_of(file: File) -> str:
+    return "".join(file.path.split("/")[:-1][:1])
 
 
 class _Comparison:

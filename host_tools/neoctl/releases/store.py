@@ -16,10 +16,12 @@ import msgspec
 from agent_neo.runtime.codec import encode
 from agent_neo.runtime.durable import UNFINISHED_SUFFIX, make_folder, write_file
 from agent_neo.runtime.errors import BadInput, Damaged, Invalid
+from agent_neo.update.filling import sync_file_system
 from agent_neo.update.release import FILES, LABEL, TREE, Release, release_in, short_id, write_label
 from agent_neo.update.tree import File, Tree, damaged_files, holds, scan, tree_in
 
 STORE_FOLDER = "releases"
+_ABANDONED_AFTER_S = 24 * 3600
 _TICK_NS = 2_000_000_000  # of the coarsest file system's times, FAT's
 
 
@@ -45,6 +47,8 @@ class ReleaseStore:
 
     def add(self, files: Path, version: str, platform: str) -> Release:
         """Copies in the files of a folder. A release that is here already is mended, and becomes the last."""
+        if self.folder.resolve().is_relative_to(files.resolve()):
+            raise BadInput(f"{files} holds the fleet's folder, and so its keys. Give a folder without it.")
         tree = tree_of_folder(files)
         release = _release_of(tree, version, platform)
         folder = self.folder_of(release.cid)
@@ -52,7 +56,7 @@ class ReleaseStore:
         if not _is_whole(folder, tree):
             with self.scratch() as draft:
                 self._fill(draft / "release", files, tree, others)
-                self.remove(release.cid)
+                self._remove(release.cid)
                 (draft / "release").rename(folder)
         write_label(folder, release)
         # Later than the rest, even if the clock has gone back.
@@ -61,7 +65,7 @@ class ReleaseStore:
         os.utime(folder, ns=(built_ns, built_ns))
         return release
 
-    def remove(self, cid: str) -> None:
+    def _remove(self, cid: str) -> None:
         (self.folder_of(cid) / LABEL).unlink(missing_ok=True)
         with suppress(FileNotFoundError):
             shutil.rmtree(self.folder_of(cid))
@@ -69,6 +73,10 @@ class ReleaseStore:
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         make_folder(self.folder)
+        for abandoned in self.folder.glob(f".*{UNFINISHED_SUFFIX}"):
+            with suppress(OSError):  # another command may be clearing it too
+                if time.time() - abandoned.stat().st_mtime > _ABANDONED_AFTER_S:
+                    shutil.rmtree(abandoned)
         with tempfile.TemporaryDirectory(UNFINISHED_SUFFIX, ".", self.folder) as folder:
             yield Path(folder)
 
@@ -88,6 +96,7 @@ class ReleaseStore:
                     raise BadInput(f"{files / file.path} changed while it was being copied. Try again.")
         for parent, _, _ in folder.walk():
             parent.chmod(0o755)  # whatever the umask: a copy of it may be read by another user
+        sync_file_system(folder)
         write_file(folder / TREE, encode(tree))
 
 
@@ -98,7 +107,7 @@ def tree_of_folder(files: Path) -> Tree:
     try:
         return scan(files)
     except Invalid as error:
-        raise BadInput(f"{files} cannot be a release: {error}.") from None
+        raise BadInput(f"{files} cannot be a release: {error}. Change that, and try again.") from None
 
 
 def _release_of(tree: Tree, version: str, platform: str) -> Release:

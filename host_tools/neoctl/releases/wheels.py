@@ -62,13 +62,12 @@ def wheels_for(
     requirements: Iterable[str], pins: Mapping[str, Version], target: Target, cache: Path
 ) -> list[Path]:
     """With all that they need in turn, each at its pinned version."""
-    cache = cache / target.name
     chosen: dict[str, Path] = {}
     followed: set[tuple[str, str]] = set()
     wanted = target.needs(requirements)
     while wanted:
         versions = dict(_pin(requirement, pins) for requirement in wanted)
-        chosen |= _obtain(versions, target, cache)
+        chosen |= obtain(versions, target, cache)
         parts = {(canonicalize_name(one.name), extra) for one in wanted for extra in ("", *one.extras)}
         wanted = [
             requirement
@@ -89,7 +88,9 @@ def _pin(requirement: Requirement, pins: Mapping[str, Version]) -> tuple[str, Ve
     return name, pins[name]
 
 
-def _obtain(versions: Mapping[str, Version], target: Target, cache: Path) -> dict[str, Path]:
+def obtain(versions: Mapping[str, Version], target: Target, cache: Path) -> dict[str, Path]:
+    """Each by its name. Only those that are not in the cache are fetched."""
+    cache = cache / target.name
     held = _held(cache)
     if lacking := [f"{name}=={version}" for name, version in versions.items() if (name, version) not in held]:
         _download(lacking, target, cache)
