@@ -22,7 +22,9 @@ from agent_neo.mesh.keeping import is_offered
 from agent_neo.mesh.signal import Message, Peer, is_guest
 from agent_neo.runtime.errors import Invalid, Unavailable
 from agent_neo.runtime.limits import CARGO_BLOBS_MAX, MIB
+from agent_neo.update.rollouts import Rollouts
 from neoctl.printing import count_of
+from neoctl.releases.handing import hand_over
 from neoctl.session import Session
 
 ANSWER_S = 15.0
@@ -80,6 +82,7 @@ class Visit:
             self._pulled.pop(node, None)
             name = mesh.membership.name_of(node)
             outcome.problems.append(f"{name} has not stored all the fleet records. Visit it again.")
+        await self._leave_patches()
         await self._exchange_blobs(visited)
 
         outcome.nodes = sorted(map(mesh.membership.name_of, [*visited, *others]))
@@ -165,6 +168,18 @@ class Visit:
                 catch_up.compare_with(node)  # each round may tell it of more authors
             await self._mesh.until(lambda: not awaited(), POLL_S_MAX)
         return behind()
+
+    async def _leave_patches(self) -> None:
+        """One copy for each site, and before the nodes have had time to ask."""
+        self._ledger.attach(fold := Rollouts())
+        own = (
+            one for one in fold.newest_first(self._mesh.membership) if one.owner == self._mesh.member.owner
+        )
+        if rollout := next(own, None):
+            handed, left = await hand_over(self._session, rollout), self._outcome.left
+            left.blobs += dict.fromkeys(patch.cid for patch in handed.patches)
+            left.blob_bytes += sum(patch.size_bytes for patch in handed.patches)
+            self._outcome.problems += handed.problems
 
     async def _exchange_blobs(self, visited: list[str]) -> None:
         mesh, outcome = self._mesh, self._outcome

@@ -21,7 +21,8 @@ from pathlib import Path
 state, name = Path(sys.argv[-1]), os.environ["NEO_RELEASE"].partition("+")[0]
 if sys.argv[1] == "check":
     failed = (state / f"failing-{{name}}").exists()
-    sys.exit(print(json.dumps({{"checks": [{{"name": "sandbox", "ok": not failed, "detail": "No seccomp."}}]}})))
+    check = dict(name="sandbox", ok=not failed, detail="No seccomp.")
+    sys.exit(print(json.dumps(dict(checks=[check]))))
 
 def tell(word):
     socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(word, "\\0" + os.environ["NOTIFY_SOCKET"][1:])

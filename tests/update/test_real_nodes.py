@@ -2,11 +2,14 @@
 
 import shutil
 import signal
+import time
+from datetime import datetime
 
 import pytest
 
+from agent_neo.update.slots import Slots
 from tests.needs import REPO
-from tests.rig import PASSPHRASE, Rig, eventually
+from tests.rig import PASSPHRASE, Rig, eventually, window
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -82,3 +85,36 @@ def test_a_release_that_breaks_the_mesh_is_rolled_back(tmp_path):
         assert "lost the neighbours" in roll_out(rig)["reason"]
         assert versions(rig) == {"barn": "0.1.0", "ridge": "0.1.0"}
         (rig.state("barn") / "neod.log").unlink()
+
+
+@pytest.mark.parametrize("way", ["visit", "stick"])
+def test_a_release_is_carried_to_a_lone_node_that_the_rollout_could_not_reach(tmp_path, way):
+    with Rig(tmp_path) as rig:
+        rig.add("creek")
+        release(rig, "1.0")
+        assert "No node is in reach" in rig.ctl("rollout", "start", "--soak", "3s").stderr
+        if way == "stick":
+            rig.ctl("carry", "export", tmp_path / "stick")
+            rig.ctl("carry", "import", tmp_path / "stick", "--state", rig.state("creek"))
+        rig.start("creek")
+        if way == "visit":
+            assert rig.json("visit")["left"]["blobs"]
+        eventually(lambda: versions(rig) == {"creek": "1.0"}, 90)
+
+
+def test_a_sleeper_updates_after_its_window_and_halts_only_once_its_trial_is_over(tmp_path):
+    with Rig(tmp_path) as rig:
+        rig.add("ridge")
+        (rig.state("ridge") / "board.toml").write_text('boot_s = 1\n[wake]\ndriver = "rtc"\n')
+        rig.start("ridge")
+        release(rig, "1.0")
+        ends_s = time.time() + 30
+        rig.add_duty("listen", "--window", window(0, 30), "--", "sh", "-c", "sleep 1; date > $NEO_STARTED")
+        rig.ctl("rollout", "start", "--soak", "10s")
+        rig.ctl("config", "set", "linger_s", "1")
+        eventually(lambda: "the duty listen" in rig.json("rollout", "status")["nodes"][0]["reason"])
+        eventually(lambda: (rig.state("ridge") / "sim/power").read_text().strip() == "off", 120)
+        boot = Slots(rig.state("ridge")).read()
+        assert boot.active.slot == "a" and (boot.trial is None or boot.trial.has_passed)
+        [trying] = rig.records("ridge", "rollout.trying")
+        assert datetime.fromisoformat(trying["time"]).timestamp() > ends_s - 2

@@ -181,7 +181,7 @@ async def test_unsigned_and_older_releases_are_refused():
     await hours(0.2)
     await orchard.roll_out(orchard.build("3"), bases=["2"])
     await hours(0.2)
-    assert "have not signed" in orchard["a"].says and orchard["a"].updates.report().holds == 0
+    assert "have not signed" in orchard["a"].says and orchard["b"].updates.report().holds == 0
     await orchard.roll_out(orchard.releases["1"], bases=["2"])
     await hours(0.2)
     assert "older than what runs" in orchard["a"].says

@@ -95,7 +95,7 @@ async def test_u6_with_no_files_in_reach_a_node_reboots_into_what_it_had():
     await orchard["c"].stop()
     orchard["c"].start()
     await asyncio.sleep(3600)
-    assert orchard["c"].ran == ["1", "1"] and "no neighbour has its patch yet" in orchard["c"].says
+    assert orchard["c"].ran == ["1", "1"] and "waiting for its patch" in orchard["c"].says
     assert orchard.network.count("blob.want") == 1  # by a, of the host
     orchard["a"].start()
     await asyncio.sleep(300)

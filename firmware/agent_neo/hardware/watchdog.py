@@ -23,6 +23,11 @@ class Watchdog:
     def ready(self) -> None:
         self._send(b"READY=1")
 
+    def allow(self, limit_s: int) -> None:
+        """A new limit, in place of the unit's."""
+        if self.every_s:
+            self._send(b"WATCHDOG_USEC=%d" % (limit_s * 10**6))
+
     def pat(self) -> None:
         if self.every_s:
             self._send(b"WATCHDOG=1")

@@ -184,6 +184,9 @@ class CatchUp:
         theirs = self.partners[peer].holds if peer in self.partners else {}
         return all(theirs.get(log, NONE).last >= spans.last for log, spans in self._offering.fleet.items())
 
+    def has_heard_from(self, peer: Peer) -> bool:
+        return peer in self.partners and bool(self.partners[peer].holds)
+
     def cannot_store(self, peer: Peer) -> bool:
         return peer in self.partners and self.partners[peer].cannot_store
 

@@ -22,7 +22,7 @@ from agent_neo.update.tools import Tools
 from agent_neo.update.updater import Updater
 from agent_neo.update.vitals import SAMPLE_EVERY_S, Pulse, Schedule
 
-SETTLING_S = 0.2  # news comes in bursts
+SETTLING_S, RESTING_S = 0.2, 1.0  # news comes in bursts
 _AT_REST = Step("done")
 
 
@@ -114,7 +114,7 @@ class Updates:
             if again_s != 0:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._news.wait(), again_s)
-                await asyncio.sleep(SETTLING_S)
+                await asyncio.sleep(RESTING_S if self._step == _AT_REST else SETTLING_S)
 
     async def _take_a_step(self) -> Step:
         station, probation = self.station, self._probation
@@ -155,6 +155,7 @@ class Updates:
     async def _look_after(self) -> None:
         station = self.station
         self._lender.forget()
+        self._supply.recount()
         self._hear()
         if not station.boot.trial:
             self._pulse.sample()

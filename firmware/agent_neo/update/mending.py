@@ -25,7 +25,7 @@ class Mending:
 
     def faults(self) -> Iterator[str]:
         if self._damaged:
-            yield f"Its release has {self._described()}, and no peer in reach has a good copy."
+            yield f"Its release has {self._described()}, and no peer in reach gave a good copy."
 
     def doubt(self) -> None:
         self._diary.verified_s = None

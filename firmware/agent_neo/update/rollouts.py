@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from agent_neo.ledger.folding import Entry
@@ -14,7 +15,7 @@ from agent_neo.update.records import Silent, Started, Stopped, Trying, Verdict
 FIRST_WAVE_NODES = 3
 WIDENING = 3
 REVERTING_SHARE = 0.1
-SILENT = "it installed the release, and has not been heard from since"
+SILENT = "it installed the release, and was not heard from in time"
 
 State = Literal["running", "done", "halted", "reverted"]
 
@@ -36,7 +37,7 @@ class _Reports:
 
 
 class Rollout:
-    """As it stands. The waves are its owner's nodes, and all others follow once those are through."""
+    """A snapshot. The waves are its owner's nodes, and all others follow once those are through."""
 
     def __init__(self, started: Entry[Started], reports: _Reports, membership: Membership) -> None:
         self.id = proposal_id(started.ref)
@@ -44,9 +45,10 @@ class Rollout:
         self.plan = started.body
         self.owner = started.author.owner
         self.started_ms = started.time_ms
-        self.trying = reports.trying
+        self.trying = dict(reports.trying)
         self.verdicts = {node: entry.body for node, entry in reports.verdicts.items()}
-        self._stops = reports.stops
+        self._stops = dict(reports.stops)
+        self._states: dict[str, State] = {}
         self._membership = membership
         self._wave_of = {
             node: number
@@ -70,7 +72,7 @@ class Rollout:
     def is_healthy(self, node: str) -> bool:
         return node in self.verdicts and node not in self.failures
 
-    @property
+    @cached_property
     def open_wave(self) -> int:
         """Every canary must be healthy. A later wave does not wait for nodes that have not even begun."""
         for number in range(len(self.plan.waves)):
@@ -82,6 +84,11 @@ class Rollout:
         return len(self.plan.waves)
 
     def state_for(self, owner: str) -> State:
+        if owner not in self._states:
+            self._states[owner] = self._state_for(owner)
+        return self._states[owner]
+
+    def _state_for(self, owner: str) -> State:
         """Another owner's nodes can stop only their own kind."""
         stops = [self._stops[who] for who in (owner, self.owner) if who in self._stops]
         failed_waves = [self._wave_of[node] for node in self.failures if node in self._wave_of]

@@ -20,6 +20,7 @@ from agent_neo.update.running import LAUNCHER_VARIABLE, NEOD
 
 START_S_MAX = 1200.0  # a new release folds a long ledger afresh
 CHECK_S_MAX = 1800.0
+OWN_HANG_S = 1800  # we watch the node now, and verifying a slot on a slow card takes minutes
 STOP_S = 35.0
 LOOK_EVERY_S = 30.0
 _UNRUNNABLE = "the check itself"
@@ -124,6 +125,7 @@ class Supervisor:
                 self._alive_s = time.monotonic()
                 if word == b"READY=1":
                     self._ready_s = self._alive_s
+                    self._systemd.allow(OWN_HANG_S)
                     self._systemd.ready()
 
     def end(self) -> None:

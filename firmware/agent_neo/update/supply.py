@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import reduce
 from operator import or_
 
@@ -70,12 +70,14 @@ class Supply:
         return self.may_fetch and not self.obstacle
 
     def follow(self, rollout: Rollout | None, needs: int, *, may_fetch: bool) -> None:
-        if (rollout and rollout.id) != (self.rollout and self.rollout.id):
+        if is_new := (rollout and rollout.id) != (self.rollout and self.rollout.id):
             self.holds, self.obstacle, self._retry_at_s = 0, None, -math.inf
             self._stop()
-        elif not may_fetch:
+        elif not (may_fetch or self._live_offers()):
             self._stop()
         self.rollout, self.needs, self.may_fetch = rollout, needs, may_fetch
+        if is_new:
+            self.recount()
         self.look()
 
     def on_offer(self, host: Peer, offer: Offered) -> None:
@@ -91,22 +93,34 @@ class Supply:
         return reduce(or_, masks) & ((1 << len(self.rollout.plan.patches)) - 1) if self.rollout else 0
 
     def pins(self) -> list[str]:
-        patches = self.rollout.plan.patches if self.rollout else ()
-        return [patches[place].cid for place in bits(self.holds | self.wanted())]
+        """Once all are through, a patch is only a cache, for latecomers."""
+        if not self.rollout:
+            return []
+        is_running = self.rollout.state_for(self._mesh.member.owner) == "running"
+        return self._cids(self.holds * is_running | self.wanted())
 
     def block(self, cid: str) -> bytes | None:
         """Only our own owner can say that a blob is a patch, and no secret."""
         is_ours = self.rollout and self.rollout.owner == self._mesh.member.owner
         blobs = self._services.blobs
-        return blobs.block(cid) if is_ours and cid in blobs.needed_by(self.pins()) else None
+        return blobs.block(cid) if is_ours and cid in blobs.needed_by(self._cids(self.holds)) else None
 
     def recount(self) -> None:
-        """After a patch turned out to be damaged or evicted."""
-        self.holds = 0
-        self.look()
+        """A visit or a stick may have left a patch, and one may have been damaged or evicted."""
+        blobs, patches = self._services.blobs, self.rollout.plan.patches if self.rollout else ()
+        holds = sum((whole_size(blobs, p.cid) == p.size_bytes) << place for place, p in enumerate(patches))
+        if holds != self.holds:
+            self.holds = holds
+            self._changed()
 
-    def hosts(self) -> list[Peer]:
-        return list(self._live_offers())
+    def lenders(self) -> list[str]:
+        """The nodes that have the release itself, for one that no patch suits."""
+
+        def has(report: UpdateReport) -> bool:
+            return report.has_release
+
+        sources = self.sources()
+        return list(filter(self._mesh.carries_bulk, [*sources.in_site(has), *sources.across(has)]))
 
     def metered(self) -> tuple[str, ...]:
         links = self._mesh.neighbours.items()
@@ -117,42 +131,40 @@ class Supply:
         return Sources(self._mesh.did, self._mesh.chart, self._reports() | {self._mesh.did: ours})
 
     def look(self) -> None:
-        if not self.rollout:
-            return None
-        patches, now_s, before = self.rollout.plan.patches, self._services.clock.now_s(), self.holds
-        for place, patch in enumerate(patches):  # a visit or a stick may have left it
-            if not self.holds >> place & 1 and not self._fetching:
-                self.holds |= (whole_size(self._services.blobs, patch.cid) == patch.size_bytes) << place
-        if self.holds != before:
-            self._changed()
-        lacking = self.wanted() & ~self.holds
-        if not lacking:
+        if not self.rollout or self._fetching:
+            return
+        wanted, now_s = self.wanted(), self._services.clock.now_s()
+        if wanted & ~self.holds:
+            self.recount()
+        if not (lacking := wanted & ~self.holds):
             self._lacking_since_s, self.obstacle = math.inf, None
-        elif self.may_fetch and not self._fetching:
-            self._lacking_since_s = min(self._lacking_since_s, now_s)
-            waited_s = now_s - self._lacking_since_s
-            self._looking.within(min(max(waited_s / 4, GATHERING_S), DETOUR_AFTER_S))
-            for place in sorted(bits(lacking), key=lambda place: not self.needs >> place & 1):
-                peers = self._holders(place, waited_s)
-                if peers and (now_s >= self._retry_at_s or not set(peers) <= set(self._refused)):
-                    work = self._fetch(patches[place], peers)
+            return
+        self._lacking_since_s = min(self._lacking_since_s, now_s)
+        waited_s = now_s - self._lacking_since_s
+        self._looking.within(min(max(waited_s / 4, GATHERING_S), DETOUR_AFTER_S))
+        for place in sorted(bits(lacking), key=lambda place: not self.needs >> place & 1):
+            for peers in filter(None, self._holders(place, waited_s)):
+                if now_s >= self._retry_at_s or not set(peers) <= set(self._refused):
+                    work = self._fetch(self.rollout.plan.patches[place], peers)
                     self._fetching = self._services.scheduler.spawn("Fetching a patch", work)
-                    return self._changed()
-        return None
+                    self._changed()
+                    return
 
-    def _holders(self, place: int, waited_s: float) -> list[str]:
+    def _holders(self, place: int, waited_s: float) -> Iterator[list[str]]:
+        """The cheapest first."""
+
         def has(report: UpdateReport) -> bool:
             return bool(report.holds >> place & 1)
 
         sources = self.sources()
-        hosts = [host for host, offer in self._live_offers().items() if offer.patches >> place & 1]
-        far = [node for node in sources.in_site(has) if not sources.is_on_its_way(node)]
-        return (
-            sources.near(has)
-            or hosts
-            or (far if waited_s >= DETOUR_AFTER_S else [])
-            or (sources.across(has) if waited_s >= GATHERING_S else [])
-        )
+        if self.may_fetch:
+            yield sources.near(has)
+        # Whatever the budget says, since the host may not be back for months.
+        yield [host for host, offer in self._live_offers().items() if offer.patches >> place & 1]
+        if self.may_fetch and waited_s >= DETOUR_AFTER_S:
+            yield [node for node in sources.in_site(has) if not sources.is_on_its_way(node)]
+        if self.may_fetch and waited_s >= GATHERING_S:
+            yield sources.across(has)
 
     async def _fetch(self, patch: Patch, peers: list[str]) -> None:
         is_metered = not any(map(self._mesh.carries_bulk, peers))
@@ -178,6 +190,9 @@ class Supply:
         self._fetching, self.obstacle, self._refused = None, obstacle, refused
         self._changed()
         self._looking.within(0)
+
+    def _cids(self, mask: int) -> list[str]:
+        return [self.rollout.plan.patches[place].cid for place in bits(mask)] if self.rollout else []
 
     def _stop(self) -> None:
         if self._fetching:

@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
-from agent_neo.metabolism.report import UpdateReport
-from agent_neo.runtime.errors import Damaged, Invalid, NeoError, Unavailable
+from agent_neo.runtime.errors import Damaged, Invalid, NeoError
 from agent_neo.runtime.limits import ERROR_CHARS_MAX
 from agent_neo.update.consent import question, unasked
 from agent_neo.update.installer import Installer
@@ -104,7 +103,8 @@ class Updater:
     async def _approach(self, rollout: Rollout, release: Release, spare: Choice) -> Step:
         station, slot = self._station, self._station.slots.folder / spare.slot
         place, is_staged = self._patch_for(rollout), station.slots.holds(spare)
-        lacks_patch = place is not None and not is_staged and not self._supply.holds >> place & 1
+        holds_patch = place is not None and bool(self._supply.holds >> place & 1)
+        lacks_patch = place is not None and not (is_staged or holds_patch)
         try:
             patch_bytes = rollout.plan.patches[place].size_bytes if place is not None and lacks_patch else 0
             if not is_staged:
@@ -118,7 +118,12 @@ class Updater:
         if rollout.wave_of(station.me) > rollout.open_wave:
             return Step("waiting", "for its wave")
         if lacks_patch:
-            return Step("fetching", "" if self._supply.is_fetching else "no neighbour has its patch yet")
+            return Step("fetching", "" if self._supply.is_fetching else "it is waiting for its patch")
+        if not (is_staged or holds_patch or self._supply.lenders()):
+            why = "its patch did not give the signed release" if self._bad_patches else "no patch suits it"
+            return Step(
+                "fetching", f"{why}, and no node in reach has the release; starting again makes a patch"
+            )
         if (
             self._setback
             and self._setback[0] == rollout.id
@@ -129,7 +134,7 @@ class Updater:
             return hindrance
         self.is_engaged = True
         if self.staged != release.cid:
-            if trouble := await self._prepare(rollout, release, slot, None if is_staged else place):
+            if trouble := await self._prepare(rollout, release, slot, place if holds_patch else None):
                 return trouble
             self.staged = release.cid
             return Step("installing", again_s=0)  # that took long, so all is judged again
@@ -169,38 +174,24 @@ class Updater:
             if isinstance(error, Damaged):
                 self._mending.doubt()
             self._supply.recount()
-            if isinstance(error, Unavailable):
-                bad = (
-                    "its patch did not give the signed release" if self._bad_patches else "no patch suits it"
-                )
-                step = Step("fetching", f"{bad}, and no node in reach has the release yet", RETRY_S_MIN)
-                wait_s = RETRY_S_MIN
-            else:
-                step = Step("waiting", str(error).rstrip("."), RETRY_S_MIN, is_fault=True)
-                wait_s, self._retry_s = self._retry_s, min(2 * self._retry_s, RETRY_S_MAX)
-            self._setback = rollout.id, station.services.clock.now_s() + wait_s, step
+            step = Step("waiting", str(error).rstrip("."), RETRY_S_MIN, is_fault=True)
+            self._setback = rollout.id, station.services.clock.now_s() + self._retry_s, step
+            self._retry_s = min(2 * self._retry_s, RETRY_S_MAX)
             return step
         return None
 
     async def _stage(self, rollout: Rollout, release: Release, slot: Path, place: int | None) -> None:
-        installer, mesh = self._installer, self._station.services.mesh
-        if place is not None:
-            patch = rollout.plan.patches[place]
-            try:
-                return await installer.from_patch(release, slot, patch.cid, is_whole=not patch.base)
-            except Invalid:
-                self._bad_patches.add(patch.cid)
-        elif await installer.holds_sound(release, slot):
-            return None
-
-        def has_it(report: UpdateReport) -> bool:
-            return report.has_release
-
-        sources = self._supply.sources()
-        lenders = [
-            node for node in (*sources.in_site(has_it), *sources.across(has_it)) if mesh.carries_bulk(node)
-        ]
-        return await installer.from_blocks(release, slot, [*lenders, *self._supply.hosts()])
+        if await self._installer.holds_sound(release, slot):
+            return
+        if place is None:
+            await self._installer.from_blocks(release, slot, self._supply.lenders())
+            return
+        patch = rollout.plan.patches[place]
+        try:
+            await self._installer.from_patch(release, slot, patch.cid, is_whole=not patch.base)
+        except Invalid:
+            self._bad_patches.add(patch.cid)
+            raise
 
     async def _switch(self, rollout: Rollout, release: Release, spare: Choice) -> Step:
         station, mesh = self._station, self._station.services.mesh

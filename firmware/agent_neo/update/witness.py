@@ -42,7 +42,7 @@ class Witness:
     def met(self, nodes: Iterable[str]) -> set[str]:
         """Those in reach. A link alone proves little, so some neighbour must have answered over one."""
         mesh = self._mesh
-        is_heard = any(map(mesh.catch_up.has_delivered_to, mesh.chart.links_of(mesh.did)))
+        is_heard = any(map(mesh.catch_up.has_heard_from, mesh.chart.links_of(mesh.did)))
         return mesh.reachable.intersection(nodes) if is_heard else set()
 
     def silences(self, rollout: Rollout) -> Iterator[Silent]:

@@ -48,15 +48,16 @@ def start(
     async def work(session: Session) -> list[str]:
         chosen, reports = _signed(session.fleet, release), last_reports(session)
         waves = choose_waves(session.fleet, chosen, named, reports)
-        nodes, earlier = [node for wave in waves for node in wave], fold.newest_first(session.mesh.membership)
+        nodes, owner = [node for wave in waves for node in wave], session.fleet.me.owner
+        earlier = sorted(fold.newest_first(session.mesh.membership), key=lambda one: one.owner != owner)
         patches = await asyncio.to_thread(make_patches, session, chosen, nodes, reports, earlier)
         await session.record(Started(chosen, fold.next_serial(session.fleet.me), waves, patches, *spans_s))
         if patches:
             sizes = ", ".join(f"{patch.size_bytes:,}" for patch in patches)
             say(f"Its {'patches take' if len(patches) > 1 else 'patch takes'} {sizes} bytes.")
-        problems = await hand_over(session, _latest(session, fold), is_new=True)
+        handed = await hand_over(session, _latest(session, fold))
         _show(session, fold, as_json)
-        return problems
+        return handed.problems
 
     with open_fleet(fleet) as opened:
         opened.ledger.attach(fold := Rollouts())
@@ -71,10 +72,8 @@ def status(as_json: JsonOption = False, offline: OfflineOption = False, fleet: F
     from neoctl.releases.handing import hand_over
 
     async def work(session: Session) -> None:
-        rollout = _latest(session, fold)
-        if rollout.is_live_for(session.fleet.me.owner):
-            for problem in await hand_over(session, rollout, is_new=False):
-                say(problem)
+        for problem in (await hand_over(session, _latest(session, fold))).problems:
+            say(problem)
         _show(session, fold, as_json)
 
     with open_fleet(fleet, offline=offline) as opened:

@@ -1,61 +1,67 @@
 """Hands a rollout's patches to one node of each site in reach. The nodes do the rest."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
 
 from agent_neo.carrying.cargo import whole_size
 from agent_neo.metabolism.report import UpdateReport, report_of
-from agent_neo.update.lending import Lender
+from agent_neo.update.records import Patch
 from agent_neo.update.rollouts import Rollout
 from agent_neo.update.sources import Sources
-from agent_neo.update.supply import Offered
+from agent_neo.update.supply import Offered, bits
 from neoctl.releases.rolling import last_reports
 from neoctl.releases.store import ReleaseStore
 from neoctl.session import Session
 
+HEARING_S = 10.0  # for the nodes to say that they follow a new rollout
 PATIENCE_S = 20.0  # for a node to start fetching, or to ask for the next block
 SLOW_LINK_PATIENCE_S = 300.0
 
 
-async def hand_over(session: Session, rollout: Rollout, *, is_new: bool) -> list[str]:
-    """Gives one node of each site in reach the patches that the site lacks. Returns what went wrong."""
-    mesh, store, problems = session.mesh, ReleaseStore(session.fleet.folder), []
-    mesh.transfer.release_block = Lender(lambda: [store.folder_of(rollout.plan.release.cid)]).block
+@dataclass
+class Handed:
+    patches: list[Patch] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+async def hand_over(session: Session, rollout: Rollout) -> Handed:
+    mesh, handed = session.mesh, Handed()
 
     def updates() -> dict[str, UpdateReport]:
         reports = ((node, report_of(mesh, node)) for node in mesh.reachable)
         return {node: r.update for node, r in reports if r and r.update and r.update.rollout == rollout.id}
 
-    own = set(mesh.own_nodes_in_reach())
-    await mesh.until(lambda: not is_new or own & mesh.neighbours.keys() <= updates().keys(), PATIENCE_S)
-    due = _patches_due(session, rollout)
-    for site in _sites(session, updates()):
-        holds = [updates()[node].holds for node in site if node in updates()]
-        if lacking := due & ~_union(holds):
-            doors = [node for node in site if node in mesh.neighbours and node in own]
-            doors.sort(key=lambda node: (mesh.neighbours[node].is_metered, not _relays(updates(), node)))
-            if not _is_served(session, site, updates(), lacking) and not await _give(
-                session, doors[0], Offered(rollout.id, lacking)
-            ):
-                report = updates().get(doors[0])
-                why = f": {report.reason}" if report and report.reason else ""
-                problems.append(f"{mesh.membership.name_of(doors[0])} has not taken the patches{why}.")
-    return problems
+    def cost(node: str) -> tuple[bool, bool, int]:
+        relays = node in updates() and updates()[node].relays
+        return mesh.neighbours[node].is_metered, not relays, rollout.wave_of(node)
 
-
-def _is_served(session: Session, site: list[str], updates: dict[str, UpdateReport], patches: int) -> bool:
-    """Whether it will fetch them from another site, so that ours would be a second copy."""
-    beside = (other for node in site for other in session.mesh.chart.links_of(node) if other in updates)
-    return any(updates[other].holds & patches == patches for other in beside)
+    if not rollout.is_live_for(session.fleet.me.owner) or rollout.owner != session.fleet.me.owner:
+        return handed
+    doors = [node for node in mesh.own_nodes_in_reach() if node in mesh.neighbours]
+    await mesh.until(lambda: mesh.reachable.intersection(doors) <= updates().keys(), HEARING_S)
+    due, served = _patches_due(session, rollout), set[str]()
+    for door in sorted(filter(mesh.neighbours.__contains__, doors), key=cost):
+        if door in served:
+            continue
+        known = updates()
+        served.update(site := Sources(door, mesh.chart, known).site)
+        # Also what it will fetch from the next site, since ours would be a second copy.
+        around = {*site, *(other for node in site for other in mesh.chart.links_of(node))}
+        if not (lacking := due & ~_union(known[node].holds for node in around & known.keys())):
+            continue
+        if await _give(session, door, Offered(rollout.id, lacking)):
+            handed.patches += [rollout.plan.patches[place] for place in bits(lacking)]
+        else:
+            report = updates().get(door)
+            why = f": {report.reason}" if report and report.reason else ""
+            handed.problems.append(f"{mesh.membership.name_of(door)} has not taken the patches{why}.")
+    return handed
 
 
 def _union(masks: Iterable[int]) -> int:
     return reduce(or_, masks, 0)
-
-
-def _relays(updates: dict[str, UpdateReport], node: str) -> bool:
-    return node in updates and updates[node].relays
 
 
 def _patches_due(session: Session, rollout: Rollout) -> int:
@@ -74,15 +80,6 @@ def _patches_due(session: Session, rollout: Rollout) -> int:
         is_held = whole_size(session.blobs, patch.cid) is not None
         due |= (is_held and (is_due or bool(asked >> place & 1))) << place
     return due
-
-
-def _sites(session: Session, updates: dict[str, UpdateReport]) -> Iterator[list[str]]:
-    """Those with a node of ours that is linked to this host."""
-    mesh, seen = session.mesh, set[str]()
-    for node in mesh.own_nodes_in_reach():
-        if node in mesh.neighbours and node not in seen:
-            seen.update(site := Sources(node, mesh.chart, updates).site)
-            yield site
 
 
 async def _give(session: Session, node: str, offer: Offered) -> bool:

@@ -93,7 +93,9 @@ def make_patches(
     if len(bases) > PATCHES_MAX:
         bases = list(dict.fromkeys([*bases[: PATCHES_MAX - 1], ""]))
     patches = tuple(known.get(base) or _make(session, store, base, release) for base in bases)
-    Cargo(session.fleet.folder).hold(patch.cid for patch in patches)
+    cargo, own = Cargo(session.fleet.folder), (one for one in earlier if one.owner == session.fleet.me.owner)
+    cargo.drop({patch.cid for one in own for patch in one.plan.patches} - {patch.cid for patch in patches})
+    cargo.hold(patch.cid for patch in patches)
     return patches
 
 
