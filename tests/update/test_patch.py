@@ -51,6 +51,12 @@ def test_a_patch_is_about_the_size_of_the_change(shop, new, bytes_max):
     assert round_trip(shop, OLD, new) <= bytes_max
 
 
+@pytest.mark.parametrize("line", [b"\0", b"x = 1\n"])
+def test_an_edit_to_a_file_that_repeats_itself_costs_little(shop, line):
+    half = line * (2 * MIB // len(line))
+    assert round_trip(shop, {"a": half + half}, {"a": half + b"y\n" + half}) < 40
+
+
 def test_addresses_that_all_shift_cost_little(shop):
     def program(shift):
         random = Random(1)

@@ -3,6 +3,7 @@
 A patch turns one such string of bytes into another, so it needs no words for renaming, adding or removing.
 """
 
+import os
 import struct
 from bisect import bisect_right
 from itertools import accumulate
@@ -44,7 +45,7 @@ class Flat:
     def __init__(self, files: Path, tree: Tree) -> None:
         self._files = files
         self._listing = listing_of(tree)
-        self._paths = [file.path for file in tree.files]
+        self._paths = [os.fsencode(file.path) for file in tree.files]  # text can take four times the room
         #: Where each file starts, and then where the last one ends.
         self.starts = list(accumulate((file.size_bytes for file in tree.files), initial=len(self._listing)))
         self.size_bytes = self.starts[-1]
@@ -55,7 +56,9 @@ class Flat:
         while start < end:
             index = bisect_right(self.starts, start) - 1
             length = min(end, self.starts[index + 1]) - start
-            pieces.append(self._read_file(self._paths[index], start - self.starts[index], length))
+            pieces.append(
+                self._read_file(os.fsdecode(self._paths[index]), start - self.starts[index], length)
+            )
             start += length
         return b"".join(pieces)
 

@@ -39,13 +39,30 @@ def copies(old: Side, new: Side) -> Iterator[Match]:
 def _matches(old: Side, new: Side) -> list[Match]:
     """Whole files by their hashes. The rest is sought by content, so names do not matter."""
     by_content = {file.blocks: span for file, span in old.spans.items()}
+    by_path = {file.path: span for file, span in old.spans.items()}
     matches, changed = [], [new.listing]
     for file, (start, end) in new.spans.items():
         if twin := old.spans.get(file) or by_content.get(file.blocks):
             matches.append(Match(start, end, twin[0] - start))
         else:
             changed.append((start, end))
+            matches += _common_ends(old, by_path.get(file.path, (0, 0)), new, (start, end))
     return sorted(matches + likely_matches(old.data, _sources(old, new), new.data, changed, _MATCH_BYTES_MIN))
+
+
+def _common_ends(old: Side, old_span: Span, new: Side, new_span: Span) -> Iterator[Match]:
+    """Anchors can miss these, in a file that repeats itself."""
+    before, after = old.array[slice(*old_span)], new.array[slice(*new_span)]
+    start, end = new_span
+    if (head_bytes := _common_start_bytes(before, after)) >= _MATCH_BYTES_MIN:
+        yield Match(start, start + head_bytes, old_span[0] - start)
+    if (tail_bytes := _common_start_bytes(before[::-1], after[::-1])) >= _MATCH_BYTES_MIN:
+        yield Match(end - tail_bytes, end, old_span[1] - end)
+
+
+def _common_start_bytes(one: NDArray[np.uint8], other: NDArray[np.uint8]) -> int:
+    length = min(len(one), len(other))
+    return int(np.append(one[:length] != other[:length], True).argmax())
 
 
 def _sources(old: Side, new: Side) -> list[Span]:
@@ -75,9 +92,14 @@ class _Comparison:
             match = Match(max(start, copy.end), end, shift)
             if match.start >= end:
                 continue
-            if shift == copy.shift and self._is_bridged(copy, match):
-                copy = copy._replace(end=end)
-            elif shift == copy.shift or self._gain(match, copy.shift) >= _JUMP_COST_BYTES:
+            if shift != copy.shift and self._gain(match, copy.shift) < _JUMP_COST_BYTES:
+                # The copy under way does as well. It will grow over this, unless that is too far.
+                match = Match(match.start, min(end, len(self._old) - copy.shift), copy.shift)
+                if match.end - match.start < _REACH_BYTES:
+                    continue
+            if match.shift == copy.shift and self._is_bridged(copy, match):
+                copy = copy._replace(end=match.end)
+            else:
                 finished, copy = self._share_gap(copy, match)
                 yield finished
         yield self._share_gap(copy, Match(len(self._new), len(self._new), -len(self._new)))[0]

@@ -1,0 +1,1 @@
+"""What a release costs to send and to install."""
