@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -18,11 +19,15 @@ from agent_neo.ledger.ledger import Ledger
 from agent_neo.ledger.settings import Settings
 from agent_neo.metabolism.metabolism import BOARD_FILE
 from agent_neo.metabolism.settings import BOARD
+from agent_neo.runtime.child import run_module
 from agent_neo.runtime.clock import SystemClock
+from agent_neo.runtime.codec import encode
 from agent_neo.runtime.errors import NeoError
 from agent_neo.runtime.version import RELEASE_NAME
 from agent_neo.update.running import Running
-from agent_neo.update.tree import damaged_files, tree_in
+from agent_neo.update.shelf import Offer
+from agent_neo.update.tools import Task, Tools
+from agent_neo.update.trust import Trust
 
 
 class Check(Struct):
@@ -57,7 +62,7 @@ async def check_node(folder: Path, *, is_running: bool) -> list[Check]:
             await _check("ledger", records),
             *await _hardware(settings.get(BOARD, me) if me else BOARD.default, folder, is_running),
             await _check("sandbox", _sandbox),
-            await _check("release", _release),
+            await _check("release", partial(_release, credentials.founder)),
         ]
 
 
@@ -83,14 +88,17 @@ async def _sandbox() -> str:
     return "files, sockets, processes and signals are refused"
 
 
-async def _release() -> str:
+async def _release(founder: str) -> str:
+    """A release that could not take the next one would be the node's last."""
+    await run_module("agent_neo.update.verifier", encode((Offer(founder, [], []), Trust())))
     folder, release = Running.here()
     if not (folder and release):
         return f"{RELEASE_NAME}, installed by pip"
-    if damaged := [file.path for file in damaged_files(folder, tree_in(folder))]:
-        raise NeoError(
-            f"{len(damaged)} of its files are damaged, such as {damaged[0]}. The node refetches them."
-        )
+    found = await Tools(folder, Running(folder, release), lambda: None).perform(
+        Task("verify", release, b"", bytes(folder))
+    )
+    if found.trouble or found.names:
+        raise NeoError(f"{found.detail or f'{found.names[0]} is damaged'}. A running node fetches it again.")
     return f"{release.name}; its {release.file_count:,} files verify"
 
 

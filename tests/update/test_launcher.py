@@ -105,6 +105,13 @@ def test_a_release_that_loses_the_neighbours_is_rolled_back(card):
     assert card.slots.read().setback.peers == ("x", "y", "z")
 
 
+def test_a_release_that_never_gives_its_verdict_is_rolled_back(card):
+    card.switch_to("serve()", replace(QUICK, verdict_s=1000, ran_s=999))
+    with card.powered():
+        eventually(lambda: card.started() == ["2", "1"])
+    assert "no verdict in time" in card.slots.read().setback.reason
+
+
 def test_a_lone_node_passes_with_a_fault_that_the_old_release_had_too(card):
     card.switch_to("serve()")
     for version in "12":

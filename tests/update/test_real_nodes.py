@@ -55,6 +55,7 @@ def test_a_fix_is_rolled_out_and_each_kind_of_bad_release_rolls_itself_back(tmp_
             "cannot be imported": ("__init__.py", lambda text: "import missing\n"),
             "writes ring format 2": ("ledger/storage/ring.py", lambda text: text + "FORMAT_VERSION = 2\n"),
             "failed `neod check` (sandbox": ("jobs/sandbox/parent.py", lambda text: "raise SystemExit(3)\n"),
+            "failed `neod check` (release": ("update/verifier.py", lambda text: "import missing\n"),
         }
         for number, (reason, flaw) in enumerate(flaws.items()):
             release(rig, f"2.{number}", *flaw)
@@ -62,7 +63,7 @@ def test_a_fix_is_rolled_out_and_each_kind_of_bad_release_rolls_itself_back(tmp_
             assert progress["state"] == "reverted" and reason in progress["reason"]
             assert [node["state"] for node in progress["nodes"]] == ["failed", "untouched"]
             eventually(lambda: versions(rig) == {"barn": "1.0", "ridge": "1.0"})
-        assert any("fell back from 2.3+" in fault for fault in rig.status()["barn"]["faults"])
+        assert any("fell back from 2.4+" in fault for fault in rig.status()["barn"]["faults"])
         assert not (rig.state("ridge") / "slots/b").exists()
         assert any("was rolled back" in str(record) for record in rig.records("barn", "ledger.incident"))
 

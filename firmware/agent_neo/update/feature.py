@@ -75,8 +75,8 @@ class Updates:
     def must_finish(self) -> bool:
         station, trial = self.station, self.station.boot.trial
         is_on_trial = trial is not None and not trial.has_passed and station.runs_what_is_named
-        is_reverting = self._step.name == "reverting" and not station.conditions.clash()
-        is_amid = is_on_trial or is_reverting or self._updater.is_due
+        is_about_to = self._step.is_imminent and not station.conditions.clash()
+        is_amid = is_on_trial or is_about_to or self._updater.is_engaged
         return station.is_leaving or (is_amid and not station.conditions.is_in_danger)
 
     def report(self) -> UpdateReport | None:
@@ -107,11 +107,11 @@ class Updates:
     async def _run(self) -> None:
         while not self.station.is_leaving:
             self._news.clear()
-            again_s: float | None = SAMPLE_EVERY_S
+            step = Step("waiting", "its updater has a fault")
             with self._services.scheduler.contained("Updating"):
-                self._show(await self._take_a_step())
-                again_s = None if self._step == _AT_REST else self._step.again_s
-            if again_s != 0:
+                step = await self._take_a_step()
+            self._show(step)
+            if (again_s := None if step == _AT_REST else step.again_s) != 0:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._news.wait(), again_s)
                 await asyncio.sleep(RESTING_S if self._step == _AT_REST else SETTLING_S)

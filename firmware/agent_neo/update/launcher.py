@@ -35,12 +35,20 @@ class Launcher:
             while not supervisor.is_stopping:
                 boot, started_s = self._choose(), time.monotonic()
                 failure = self._attend(supervisor, boot)
-                self._crashes *= time.monotonic() - started_s < STEADY_S
+                ran_s = time.monotonic() - started_s
+                self._crashes *= ran_s < STEADY_S
                 if supervisor.is_stopping:
-                    self._change(lambda boot: boot.with_trial(unfinished_starts=0))
+                    self._note_halt(ran_s)
                 elif failure:
                     self._recover(boot.active, failure)
                     supervisor.rest(min(self._crashes, RETRY_S_MAX))
+
+    def _note_halt(self, ran_s: float) -> None:
+        self._change(
+            lambda boot: boot.with_trial(
+                unfinished_starts=0, ran_s=ran_s + (boot.trial.ran_s if boot.trial else 0)
+            )
+        )
 
     def _choose(self) -> Boot:
         is_doubtful = self._slots.needs_recovery()
@@ -61,6 +69,8 @@ class Launcher:
             if trial and not trial.has_passed:
                 self._try(supervisor, boot, trial)
                 self._change(lambda now: now.with_trial(has_passed=True))
+            if trial:
+                self._await_verdict(supervisor)
             supervisor.watch(lambda: False)
         except Failure as failure:
             return None if failure.exit_status == RESTART else failure
@@ -81,6 +91,15 @@ class Launcher:
             known = supervisor.failed_checks(self._environment(boot.previous or Choice()))
             if new := [f"{name}: {detail}" for name, detail in failed.items() if name not in known]:
                 raise Failure(f"it failed `neod check` ({'; '.join(new).rstrip('.')})")
+
+    def _await_verdict(self, supervisor: Supervisor) -> None:
+        def is_over() -> bool:
+            trial = self._slots.read().trial
+            if trial and trial.ran_s + supervisor.ready_for_s >= trial.verdict_s:
+                raise Failure("it gave no verdict in time, so its updater may be broken")
+            return trial is None
+
+        supervisor.watch(is_over)
 
     def _recover(self, choice: Choice, failure: Failure) -> None:
         boot = self._change(lambda boot: boot)

@@ -11,7 +11,12 @@ from agent_neo.update.station import Station, Step
 from agent_neo.update.vitals import SAMPLE_EVERY_S, Pulse
 
 SAMPLES_A_SOAK = 8
+VERDICT_SLACK_S = 3600.0
 LONELY_S = 2 * 86_400.0  # neighbours that sleep are met daily
+
+
+def verdict_within_s(rollout: Rollout, *, may_be_alone: bool) -> float:
+    return 2 * rollout.plan.soak_s + VERDICT_SLACK_S + LONELY_S * may_be_alone
 
 
 class Probation:
@@ -45,8 +50,10 @@ class Probation:
         brought_by = station.rollout(station.boot.active.rollout)
         is_restarted = latest and latest is not brought_by and latest.plan.release.cid == station.running_cid
         if latest and is_restarted and brought_by and brought_by.state_for(station.owner) != "done":
+            active = replace(station.boot.active, rollout=latest.id)
+            verdict_s = verdict_within_s(latest, may_be_alone=True)
             await station.change_boot(
-                lambda boot: replace(boot, active=replace(boot.active, rollout=latest.id))
+                lambda boot: replace(boot, active=active).with_trial(verdict_s=verdict_s)
             )
 
     async def revert(self) -> Step | None:
@@ -59,7 +66,7 @@ class Probation:
         if not (boot.previous and station.slots.holds(boot.previous)):
             return None
         if not boot.trial and (duty := station.conditions.clash()):
-            return Step("reverting", f"it goes back once the duty {duty} leaves time", 5)
+            return Step("reverting", f"it goes back once the duty {duty} leaves time", 5, is_imminent=True)
         return await station.restart(lambda boot: boot.rolled_back(None), "to go back to the last release")
 
     async def soak(self) -> Step | None:
@@ -83,7 +90,8 @@ class Probation:
             self._sampled_s = now_s
             self._pulse.sample()
         before = next((v for cid, v in station.diary.vitals.items() if cid != station.running_cid), Vitals())
-        after, soaked_s = self._pulse.vitals, station.services.time_s() - trial.began_s
+        after = self._pulse.vitals
+        soaked_s = max(station.services.time_s() - trial.began_s, after.awake_s)  # a clock may go back
         is_due = trial.has_passed and soaked_s >= rollout.plan.soak_s
         if not rollout.is_healthy(station.me):
             if worse := list((health.regressions if is_due else health.acute)(before, after)):

@@ -5,6 +5,7 @@ to, but never changed.
 """
 
 import fcntl
+import math
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -47,6 +48,8 @@ class Trial(Struct, frozen=True):
     length_s: float = TRIAL_S  # of running, before the launcher's checks
     hang_s: float = HANG_S
     peers_s: float = TRIAL_S
+    verdict_s: float = math.inf  # of running; a release that takes longer may have a broken updater
+    ran_s: float = 0.0
     peers: tuple[str, ...] = ()  # the neighbours that the old release had
     peers_wanted: int = 0
     peers_met: tuple[str, ...] = ()

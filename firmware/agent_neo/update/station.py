@@ -29,6 +29,7 @@ class Step(NamedTuple):
     reason: str = ""
     again_s: float = 60.0
     is_fault: bool = False  # it will last until somebody acts
+    is_imminent: bool = False  # only a duty can hold it up, so a sleeper must not halt as that ends
 
 
 class Conditions(Protocol):

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from agent_neo.runtime.errors import Damaged, Invalid, NeoError
 from agent_neo.runtime.limits import ERROR_CHARS_MAX
 from agent_neo.update.consent import question, unasked
 from agent_neo.update.installer import Installer
 from agent_neo.update.mending import Mending
+from agent_neo.update.probation import verdict_within_s
 from agent_neo.update.records import Trying, Verdict
 from agent_neo.update.release import Release
 from agent_neo.update.rollouts import Rollout
@@ -20,6 +22,14 @@ from agent_neo.update.vitals import Pulse
 TELLING_S = 10.0
 HANG_S_MIN, PEERS_S_MIN = 10.0, 60.0
 RETRY_S_MIN, RETRY_S_MAX = 30.0, 6 * 3600.0
+
+
+class _Delay(NamedTuple):
+    """After staging has failed. Each try wears the card."""
+
+    until_s: float
+    length_s: float
+    step: Step
 
 
 class Updater:
@@ -44,18 +54,11 @@ class Updater:
         self._mending = mending
         self._pulse = pulse
         self._show = show
-        self._awaits_a_gap = False
         self._bad_patches: set[str] = set()
-        self._setback: tuple[str, float, Step] | None = None  # in which rollout, until when, and why
-        self._retry_s = RETRY_S_MIN
-
-    @property
-    def is_due(self) -> bool:
-        """A sleeper would otherwise halt in the very moment that its duty ends."""
-        return self.is_engaged or (self._awaits_a_gap and not self._station.conditions.clash())
+        self._delays: dict[str, _Delay] = {}  # by rollout
 
     def stand_by(self) -> None:
-        self.needs, self.vouched, self._awaits_a_gap = 0, None, False
+        self.needs, self.vouched = 0, None
 
     async def ask_owner(self) -> None:
         station, mesh = self._station, self._station.services.mesh
@@ -124,12 +127,8 @@ class Updater:
             return Step(
                 "fetching", f"{why}, and no node in reach has the release; starting again makes a patch"
             )
-        if (
-            self._setback
-            and self._setback[0] == rollout.id
-            and station.services.clock.now_s() < self._setback[1]
-        ):
-            return self._setback[2]
+        if (delay := self._delays.get(rollout.id)) and station.services.clock.now_s() < delay.until_s:
+            return delay.step
         if hindrance := self._hindrance(release):
             return hindrance
         self.is_engaged = True
@@ -137,23 +136,20 @@ class Updater:
             if trouble := await self._prepare(rollout, release, slot, place if holds_patch else None):
                 return trouble
             self.staged = release.cid
-            return Step("installing", again_s=0)  # that took long, so all is judged again
+            # That took long, so all is judged again.
+            return Step("installing", again_s=0, is_imminent=True)
         return await self._switch(rollout, release, spare)
 
     def _patch_for(self, rollout: Rollout) -> int | None:
-        usable = [
-            (p.base, place) for place, p in enumerate(rollout.plan.patches) if p.cid not in self._bad_patches
-        ]
-        return max((one for one in usable if one[0] in ("", self._station.running_cid)), default=("", None))[
-            1
-        ]
+        patches = enumerate(rollout.plan.patches)
+        by_base = {patch.base: place for place, patch in patches if patch.cid not in self._bad_patches}
+        return by_base.get(self._station.running_cid, by_base.get(""))
 
     def _hindrance(self, release: Release) -> Step | None:
         if shortage := self._station.conditions.shortage(release):
             return Step("waiting", shortage)
         if duty := self._station.conditions.clash():
-            self._awaits_a_gap = True
-            return Step("waiting", f"for the duty {duty} to leave time", 5)
+            return Step("waiting", f"for the duty {duty} to leave time", 5, is_imminent=True)
         return None
 
     async def _prepare(
@@ -175,8 +171,9 @@ class Updater:
                 self._mending.doubt()
             self._supply.recount()
             step = Step("waiting", str(error).rstrip("."), RETRY_S_MIN, is_fault=True)
-            self._setback = rollout.id, station.services.clock.now_s() + self._retry_s, step
-            self._retry_s = min(2 * self._retry_s, RETRY_S_MAX)
+            last = self._delays.get(rollout.id)
+            length_s = min(2 * last.length_s, RETRY_S_MAX) if last else RETRY_S_MIN
+            self._delays = {rollout.id: _Delay(station.services.clock.now_s() + length_s, length_s, step)}
             return step
         return None
 
@@ -211,6 +208,7 @@ class Updater:
             length_s=length_s,
             hang_s=min(max(length_s, HANG_S_MIN), HANG_S),
             peers_s=max(length_s, PEERS_S_MIN),
+            verdict_s=verdict_within_s(rollout, may_be_alone=bool(peers and not steady)),
             peers=peers,
             peers_wanted=math.ceil(len(steady) / 2),
         )
