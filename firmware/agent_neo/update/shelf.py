@@ -2,6 +2,7 @@
 
 import asyncio
 import zlib
+from hashlib import sha256
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -54,6 +55,10 @@ class Offer(Struct, frozen=True):
     founder: str
     by_founder: list[Published]  # only these may hold a first root
     by_others: list[Published]
+
+    @property
+    def hash(self) -> bytes:
+        return sha256(encode(self)).digest()
 
 
 class Shelf:

@@ -2,7 +2,6 @@
 
 import asyncio
 from datetime import UTC, datetime
-from hashlib import sha256
 from pathlib import Path
 from typing import Final
 
@@ -25,10 +24,9 @@ async def follow(shelf: Shelf, state: Path) -> Trust:
     """Call it whenever the shelf changes: a root is safe from keys stolen later only once it is stored."""
     async with shelf.judging:
         offer, trust = shelf.offer(), load_trust(state)
-        offer_hash = sha256(encode(offer)).digest()
-        if trust.offer_hash != offer_hash:
+        if trust.offer_hash != offer.hash:
             answer = await run_module("agent_neo.update.verifier", encode((offer, trust)))
-            trust = structs.replace(decode(answer, Trust), offer_hash=offer_hash)
+            trust = structs.replace(decode(answer, Trust), offer_hash=offer.hash)
         await _save(state, trust)
         return trust
 

@@ -3,6 +3,8 @@
 import os
 from typing import Final
 
+from msgspec.structs import replace
+
 from agent_neo.runtime.clock import SystemClock
 from agent_neo.runtime.errors import NeoError
 from agent_neo.update.release import Release
@@ -48,9 +50,12 @@ def shelf_of(fleet: Fleet) -> Shelf:
 
 def verdict_on(fleet: Fleet, offer: Offer) -> Trust:
     """A host remembers its root and its floor as a node does."""
-    from agent_neo.update.verifier import judge
+    if (trust := load_trust(fleet.folder)).offer_hash == offer.hash:
+        return trust
 
-    trust = judge(offer, load_trust(fleet.folder))
+    from agent_neo.update.verifier import judge  # slow to import, and `neoctl status` comes here too
+
+    trust = replace(judge(offer, trust), offer_hash=offer.hash)
     if trust.root and os.access(fleet.folder, os.W_OK):
         save_trust(fleet.folder, trust)
     return trust
