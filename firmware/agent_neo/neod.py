@@ -1,6 +1,7 @@
 """The daemon's command line. Each command imports its own parts, so that the root helper stays small."""
 
 import argparse
+import importlib
 import os
 import signal
 import sys
@@ -22,6 +23,8 @@ def main() -> int:
     try:
         if arguments.command == "helper":
             return _help_once(arguments)
+        if arguments.command == "preflight":
+            return _preflight()
         folder = _node_folder(arguments.state)
         if arguments.command == "install":
             return _install(folder, arguments.root, arguments.dry_run)
@@ -43,6 +46,8 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--json", action="store_true", help="print JSON")
     install.add_argument("--root", type=Path, metavar="DIR", help="write the files under DIR; run nothing")
     install.add_argument("--dry-run", action="store_true", help="print the files and commands, and stop")
+
+    commands.add_parser("preflight", help="for updates: load this release, and print its storage formats")
 
     # No defaults: only the unit that `install` writes points it at the real machine.
     helper = commands.add_parser("helper", help="for systemd: answer one request of the node's, as root")
@@ -70,6 +75,16 @@ def _help_once(given: argparse.Namespace) -> int:
     from agent_neo.helper.server import Helper
 
     Helper(given.node_user, given.duty_user, given.duties, given.systemctl, given.root).serve_stdin()
+    return 0
+
+
+def _preflight() -> int:
+    """Any earlier release may call this. Loading also compiles, while the old one still runs the node."""
+    for module in ("node", "selftest", "mesh.transports.embedded"):
+        importlib.import_module(f"agent_neo.{module}")
+    from agent_neo.update.formats import WRITES
+
+    print(msgspec.json.encode(WRITES).decode())
     return 0
 
 

@@ -100,6 +100,10 @@ def test_only_a_named_witness_of_the_same_owner_can_call_a_node_silent(witness, 
     assert after(("n0", Trying(ID, ("n1", "x"))), (witness, Silent(ID, "n0"))).state_for("us") == state
 
 
+def test_a_verdict_shows_that_it_was_the_witness_who_could_not_hear():
+    assert after(("n0", Trying(ID, ("n1",))), ("n1", Silent(ID, "n0")), *healthy(["n0"])).open_wave == 1
+
+
 NODES = st.sampled_from([*OURS[:5], "x"])
 SAID = st.one_of(
     st.tuples(NODES, st.builds(Trying, st.just(ID), st.tuples(NODES))),

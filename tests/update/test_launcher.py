@@ -143,6 +143,38 @@ def test_u9_with_garbage_for_a_boot_file_the_last_good_release_starts(card, garb
     assert "names the active slot was damaged" in boot.incidents[0]
 
 
+def test_u9_with_both_boot_files_lost_a_release_that_failed_is_not_started(card):
+    card.slots.change(lambda boot: Boot(1, Choice()))
+    card.switch_to("import missing")
+    card.slots.change(lambda boot: boot.rolled_back(None))
+    for name in BOOT_FILES:
+        (card.slots.folder / name).write_bytes(b"garbage")
+    assert card.slots.read().active == Choice()
+
+
+def test_a_release_that_spoils_its_own_files_gets_one_more_try(card):
+    for blamed in (False, True):
+        card.switch_to("Path(__file__).write_text('spoiled'); sys.exit(1)")
+        card.slots.change(
+            lambda boot, blamed=blamed: replace(
+                boot, active=replace(boot.active, rollout="r"), spoiled="r" * blamed
+            )
+        )
+        with card.powered():
+            eventually(lambda blamed=blamed: card.started() == ["2", "1"] * (1 + blamed))
+        boot = card.slots.read()
+        assert (boot.spoiled, boot.setback is not None) == ("r", blamed)
+
+
+@pytest.mark.slow
+def test_a_kept_release_that_keeps_crashing_gives_way_to_the_base(card):
+    card.switch_to("sys.exit(1)", trial=None)
+    card.slots.change(lambda boot: replace(boot, previous=None))
+    with card.powered():
+        eventually(lambda: card.slots.read().active == Choice(), 100)
+    assert card.started() == ["2"] * 10
+
+
 def test_a_kept_release_is_restarted_but_not_if_its_files_are_damaged(card):
     card.switch_to("(state / 'crashed').exists() and serve(); (state / 'crashed').touch()", trial=None)
     with card.powered():

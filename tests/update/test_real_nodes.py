@@ -51,7 +51,7 @@ def test_a_fix_is_rolled_out_and_each_kind_of_bad_release_rolls_itself_back(tmp_
         assert rig.run(skill, inputs, "--on", "barn")["one"]["output"] == 3
 
         flaws = {
-            "exited with status 1": ("node.py", lambda text: text + "1 / 0\n"),
+            "exited with status 1": ("node.py", lambda text: text + "run_node = None\n"),
             "cannot be imported": ("__init__.py", lambda text: "import missing\n"),
             "writes ring format 2": ("ledger/storage/ring.py", lambda text: text + "FORMAT_VERSION = 2\n"),
             "failed `neod check` (sandbox": ("jobs/sandbox/parent.py", lambda text: "raise SystemExit(3)\n"),
@@ -119,3 +119,22 @@ def test_a_sleeper_updates_after_its_window_and_halts_only_once_its_trial_is_ove
         assert boot.active.slot == "a" and (boot.trial is None or boot.trial.has_passed)
         [trying] = rig.records("ridge", "rollout.trying")
         assert datetime.fromisoformat(trying["time"]).timestamp() > ends_s - 2
+
+
+def test_a_release_that_cannot_install_the_next_can_still_be_called_back(tmp_path):
+    with Rig(tmp_path) as rig:
+        rig.add("barn")
+        rig.start("barn")
+        release(rig, "1.0")
+        roll_out(rig)
+        release(rig, "2.0", "update/updater.py", lambda text: text + "del Updater._switch\n")
+        assert roll_out(rig)["state"] == "done"
+        release(rig, "3.0")  # staging it overwrites 1.0
+        rig.ctl("rollout", "start", "--soak", "3s")
+        eventually(
+            lambda: "neoctl rollout halt 2.0+" in rig.json("rollout", "status")["nodes"][0]["reason"], 60
+        )
+        assert "There are: 3.0+" in rig.ctl("rollout", "halt", "9", status=2).stderr
+        rig.ctl("rollout", "halt", "2.0")
+        eventually(lambda: versions(rig) == {"barn": "3.0"}, 90)
+        (rig.state("barn") / "neod.log").unlink()

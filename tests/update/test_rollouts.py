@@ -9,6 +9,7 @@ from agent_neo.ledger.membership import Enrolled
 from agent_neo.metabolism.report import Rhythm
 from agent_neo.proposals.queue import Decided
 from agent_neo.update.rollouts import SILENT
+from agent_neo.update.slots import Setback
 from tests.mesh.network import did, grid, key
 from tests.update.orchard import Orchard, in_an_orchard
 
@@ -81,6 +82,43 @@ async def test_u7_a_canary_that_never_comes_back_stops_the_rollout():
     assert orchard.state == "running"
     await hours(0.3)
     assert (orchard.failures(), orchard.ever_ran("2")) == ({"b": SILENT}, "b")
+
+
+@in_an_orchard
+async def test_a_witness_that_has_lost_its_own_links_accuses_nobody():
+    orchard = await Orchard.running(TRIANGLE)
+    await orchard.roll_out("2", soak_s=4 * HOUR_S)
+    await hours(0.1)
+    mend = orchard.network.wall("ac", "bc")
+    await hours(2)
+    mend()
+    await hours(0.5)
+    assert (orchard.state, orchard["a"].ran) == ("running", ["1", "2"])
+
+
+@in_an_orchard
+async def test_a_canary_that_falls_back_after_its_verdict_stops_the_rollout():
+    orchard = await Orchard.running(["ab"])
+    orchard["b"].lacks = "it is too hot"
+    await orchard.roll_out("2", soak_s=60)
+    await hours(0.3)
+    await orchard["a"].stop()
+    orchard["a"].slots.change(lambda boot: boot.rolled_back(Setback(boot.active, "2", "it kept crashing")))
+    orchard["a"].start()
+    await hours(0.1)
+    assert (orchard.state, orchard.failures()) == ("reverted", {"a": "it kept crashing"})
+
+
+@in_an_orchard
+async def test_a_second_rollout_does_not_take_the_firsts_patch_for_its_own():
+    orchard = await Orchard.running(["ab"])
+    await orchard.roll_out("2", soak_s=60)
+    await hours(0.3)
+    reasons, node = set(), orchard["b"]
+    node.member.services.mesh.watchers.append(lambda: reasons.add(node.says))
+    await orchard.roll_out("3", canaries="b", bases=["2"])
+    await hours(0.1)
+    assert node.runs == "3" and not any("block" in reason for reason in reasons)
 
 
 @in_an_orchard

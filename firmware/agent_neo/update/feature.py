@@ -11,6 +11,7 @@ from agent_neo.feature import Feature, Services
 from agent_neo.metabolism.report import UpdateReport
 from agent_neo.runtime.limits import ERROR_CHARS_MAX
 from agent_neo.runtime.scheduler import Chore
+from agent_neo.runtime.version import RELEASE_NAME
 from agent_neo.update.installer import Installer
 from agent_neo.update.lending import Lender
 from agent_neo.update.mending import Mending
@@ -107,7 +108,9 @@ class Updates:
     async def _run(self) -> None:
         while not self.station.is_leaving:
             self._news.clear()
-            step = Step("waiting", "its updater has a fault")
+            step = Step(
+                "waiting", f"its updater has a fault; to go back, run `neoctl rollout halt {RELEASE_NAME}`"
+            )
             with self._services.scheduler.contained("Updating"):
                 step = await self._take_a_step()
             self._show(step)
@@ -128,6 +131,7 @@ class Updates:
         await probation.adopt()
         rollout = station.followed
         is_live = rollout is not None and rollout.is_live_for(station.owner)
+        self._supply.follow(rollout if is_live else None)
         if rollout and is_live and (silences := list(station.witness.silences(rollout))):
             await self._services.writer.append(*silences)
         step = await probation.revert() or await probation.soak() or await probation.report_setback()
@@ -138,7 +142,7 @@ class Updates:
         else:
             self._updater.stand_by()
         may_fetch = is_signed and not station.conditions.shortage(None)
-        self._supply.follow(rollout if is_live else None, self._updater.needs, may_fetch=may_fetch)
+        self._supply.want(self._updater.needs, may_fetch=may_fetch)
         return step or _AT_REST
 
     def _show(self, step: Step) -> None:

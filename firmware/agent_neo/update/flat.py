@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from agent_neo.runtime.errors import Damaged, Invalid
-from agent_neo.runtime.limits import RELEASE_FILES_MAX
+from agent_neo.runtime.limits import RELEASE_FILES_MAX, RELEASE_LISTING_BYTES_MAX, RELEASE_PATH_BYTES_MAX
 from agent_neo.update.release import Release
-from agent_neo.update.tree import ALL_PATHS_BYTES_MAX, PATH_BYTES_MAX, File, Tree, check_listing
+from agent_neo.update.tree import File, Tree, check_listing
 
 _ENTRY = struct.Struct("<I?")  # size in bytes, is executable; then the path and a line feed
 
@@ -29,9 +29,9 @@ def read_listing(flat: BinaryIO, release: Release) -> list[File]:
     """With no blocks yet. Raises `Invalid` unless the files could be those of `release`."""
     files, paths_bytes = [], 0
     for _ in range(min(release.file_count, RELEASE_FILES_MAX)):
-        entry, line = flat.read(_ENTRY.size), flat.readline(PATH_BYTES_MAX + 1)
+        entry, line = flat.read(_ENTRY.size), flat.readline(RELEASE_PATH_BYTES_MAX + 1)
         paths_bytes += len(line) - 1
-        if not line.endswith(b"\n") or paths_bytes > ALL_PATHS_BYTES_MAX:
+        if not line.endswith(b"\n") or paths_bytes > RELEASE_LISTING_BYTES_MAX:
             raise Invalid("its listing is cut short, or its paths are too long")
         size_bytes, is_executable = _ENTRY.unpack(entry)
         files.append(File(line[:-1].decode(errors="surrogateescape"), is_executable, size_bytes, ()))

@@ -3,10 +3,6 @@
 A new format therefore takes two releases: one that reads it, and then one that writes it.
 """
 
-import sys
-
-import msgspec
-
 from agent_neo.identity.credentials import MEMBER_VERSION
 from agent_neo.ledger.storage import ring
 from agent_neo.runtime import guarded
@@ -20,7 +16,3 @@ def unreadable(their_writes: dict[str, int]) -> list[str]:
     return [
         f"{name} format {v}" for name, v in their_writes.items() if name in READS and v not in READS[name]
     ]
-
-
-if __name__ == "__main__":
-    sys.stdout.buffer.write(msgspec.json.encode(WRITES))

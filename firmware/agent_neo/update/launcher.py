@@ -10,12 +10,15 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from agent_neo.runtime.errors import NeoError
 from agent_neo.update.running import RESTART, environment_for
 from agent_neo.update.slots import HANG_S, Boot, Choice, Setback, Slots, Trial
 from agent_neo.update.supervisor import Failure, Supervisor
 
 UNFINISHED_STARTS_MAX = 3
+RESETS_FORGIVEN_S = 3600.0
 CRASHES_BEFORE_CHECKING = 2
 CRASHES_MAX = 10
 STEADY_S = 600.0  # a run this long ends a string of crashes
@@ -97,6 +100,8 @@ class Launcher:
             trial = self._slots.read().trial
             if trial and trial.ran_s + supervisor.ready_for_s >= trial.verdict_s:
                 raise Failure("it gave no verdict in time, so its updater may be broken")
+            if trial and trial.unfinished_starts and supervisor.ready_for_s >= RESETS_FORGIVEN_S:
+                self._change(lambda boot: boot.with_trial(unfinished_starts=0))
             return trial is None
 
         supervisor.watch(is_over)
@@ -110,19 +115,24 @@ class Launcher:
         if boot.trial or self._crashes == CRASHES_BEFORE_CHECKING:
             self._slots.forget_bytecode(choice)
             if not self._slots.is_sound(choice):
-                self._abandon_damaged(choice)
-                return
+                if not (boot.trial and choice.rollout and boot.spoiled == choice.rollout):
+                    self._abandon_damaged(choice)
+                    return
+                failure = Failure(f"{failure.reason}, and its files were found changed for the second time")
         if boot.trial:
             self._roll_back(failure)
-        elif self._crashes >= CRASHES_MAX and boot.previous and self._slots.is_sound(boot.previous):
-            self._roll_back(Failure(f"{failure.reason}, {CRASHES_MAX} times in a row"))
+        elif self._crashes >= CRASHES_MAX:
+            has_previous = boot.previous is not None and self._slots.is_sound(boot.previous)
+            if has_previous or choice.slot:
+                failure = Failure(f"{failure.reason}, {CRASHES_MAX} times in a row")
+                self._roll_back(failure, Boot.rolled_back if has_previous else Boot.on_base)
 
-    def _roll_back(self, failure: Failure) -> Boot:
+    def _roll_back(self, failure: Failure, to: Callable[[Boot, Setback], Boot] = Boot.rolled_back) -> Boot:
         def back(boot: Boot) -> Boot:
             setback = Setback(boot.active, self._name(boot.active), failure.reason, failure.peers)
             sentence = f"{setback.release} was rolled back, because {failure.reason}."
             _say(sentence)
-            return boot.rolled_back(setback).noting(sentence)
+            return to(boot, setback).noting(sentence)
 
         self._crashes = 0
         return self._change(back)
@@ -132,7 +142,9 @@ class Launcher:
         sentence = f"The files of {self._name(choice)} were damaged, so an earlier release was started."
         _say(sentence)
         self._crashes = 0
-        return self._change(lambda boot: boot.rolled_back(None).noting(sentence))
+        return self._change(
+            lambda boot: replace(boot.rolled_back(None), spoiled=choice.rollout).noting(sentence)
+        )
 
     def _change(self, how: Callable[[Boot], Boot]) -> Boot:
         """On a full or read-only card the node must still start, and still roll back."""

@@ -33,7 +33,8 @@ class Probation:
         rollout = station.rollout(setback.choice.rollout) if setback else None
         if not (setback and rollout) or rollout is not station.followed:
             return None
-        if station.me not in rollout.verdicts:
+        is_news = station.me not in rollout.verdicts or rollout.state_for(station.owner) == "running"
+        if is_news and station.me not in rollout.failures:
             if setback.peers and not station.witness.met(setback.peers):
                 return Step(
                     "waiting", f"it fell back from {setback.release}, and its neighbours are still away"
@@ -63,11 +64,16 @@ class Probation:
         is_overtaken = boot.trial and rollout and rollout is not station.followed
         if not (is_reverted or is_overtaken):
             return None
-        if not (boot.previous and station.slots.holds(boot.previous)):
-            return None
+        has_previous = boot.previous is not None and station.slots.holds(boot.previous)
+        if not has_previous and boot.setback and not boot.setback.choice.slot:
+            return None  # the base has been tried
         if not boot.trial and (duty := station.conditions.clash()):
             return Step("reverting", f"it goes back once the duty {duty} leaves time", 5, is_imminent=True)
-        return await station.restart(lambda boot: boot.rolled_back(None), "to go back to the last release")
+        if has_previous:
+            return await station.restart(
+                lambda boot: boot.rolled_back(None), "to go back to the last release"
+            )
+        return await station.restart(lambda boot: boot.on_base(None), "to go back to the base")
 
     async def soak(self) -> Step | None:
         station = self._station
@@ -93,14 +99,16 @@ class Probation:
         after = self._pulse.vitals
         soaked_s = max(station.services.time_s() - trial.began_s, after.awake_s)  # a clock may go back
         is_due = trial.has_passed and soaked_s >= rollout.plan.soak_s
-        if not rollout.is_healthy(station.me):
+        if rollout.is_healthy(station.me):  # it had been here before, and only the launcher has yet to agree
+            if not trial.has_passed:
+                return Step("trying", again_s=every_s)
+        else:
             if worse := list((health.regressions if is_due else health.acute)(before, after)):
                 return await self._give_up(rollout, " and ".join(worse))
             is_alone = trial.peers and not trial.peers_met
             if is_alone and is_due and soaked_s >= LONELY_S:
-                return await self._give_up(
-                    rollout, "it never met the neighbours that the node had", trial.peers
-                )
+                reason = "it never met the neighbours that the node had"
+                return await self._give_up(rollout, reason, trial.peers)
             if is_alone or not is_due:
                 return Step("trying", "it has yet to meet a neighbour" if is_due else "", every_s)
             await station.services.writer.append(Verdict(rollout.id, "healthy", "", before, after))

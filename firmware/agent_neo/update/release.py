@@ -38,6 +38,9 @@ class Release(Struct, frozen=True):
         """Such as 0.1.0+x7k2m4qa, since two releases may share a version."""
         return f"{self.version}+{short_id(self.cid)}"
 
+    def is_called(self, name: str) -> bool:
+        return name in (self.name, self.cid, short_id(self.cid), self.version)
+
     def runs_on(self, machine: str) -> bool:
         return self.platform in (ANY_PLATFORM, machine)
 

@@ -61,6 +61,7 @@ class Rollout:
             node: SILENT
             for node, witness in sorted(reports.silences)
             if node in self.trying
+            and node not in self.verdicts  # then it was the witness that could not hear
             and witness in self.trying[node].body.witnesses
             and membership.same_owner(node, witness)
         } | {node: v.reason for node, v in sorted(self.verdicts.items()) if v.outcome == "failed"}

@@ -70,6 +70,7 @@ class Boot(Struct, frozen=True):
     previous: Choice | None = None
     trial: Trial | None = None
     setback: Setback | None = None
+    spoiled: str = ""  # the last rollout whose release was found damaged on trial
     incidents: tuple[str, ...] = ()  # from the launcher, for the ledger
 
     def switched(self, to: Choice, trial: Trial) -> Boot:
@@ -77,6 +78,10 @@ class Boot(Struct, frozen=True):
 
     def rolled_back(self, setback: Setback | None) -> Boot:
         return replace(self, active=self.previous or Choice(), previous=None, trial=None, setback=setback)
+
+    def on_base(self, setback: Setback | None) -> Boot:
+        """With nothing else to go back to. The base may be too old to run the node, so the way stays open."""
+        return replace(self, active=Choice(), previous=self.active, trial=None, setback=setback)
 
     def with_trial(self, **fields: object) -> Boot:
         return replace(self, trial=replace(self.trial, **fields)) if self.trial else self
@@ -125,10 +130,9 @@ class Slots:
             boot = boot.rolled_back(None) if boot.trial else boot
             source = "its second copy"
         elif first.exists() or second.exists():
-            # The newer may never have been tried. If it was kept, its rollout brings it back.
-            held = [(release, slot) for slot in SLOTS if (release := release_in(self.folder / slot))]
-            choices = [Choice(slot, r.cid) for r, slot in sorted(held, key=lambda one: one[0].number)]
-            boot, source = Boot(1, choices[0] if choices else Choice()), "the slots themselves"
+            choices = (Choice(slot, r.cid) for slot in SLOTS if (r := release_in(self.folder / slot)))
+            good = (choice for choice in choices if self._mark_of(choice).exists())
+            boot, source = Boot(1, next(good, Choice())), "the marks on the slots"
         else:
             return Boot(1, Choice())
         return boot.noting(f"The file that names the active slot was damaged, and was made from {source}.")
@@ -143,7 +147,19 @@ class Slots:
             for name in BOOT_FILES:
                 if _load(self.folder / name) != boot:
                     save_state(self.folder / name, boot)
+            self._mark_good((boot.previous if boot.trial else boot.active) or Choice())
         return boot
+
+    def _mark_good(self, choice: Choice) -> None:
+        """A name with no content, for when both boot files are lost."""
+        mark = self._mark_of(choice)
+        if not mark.exists():
+            durable.write_file(mark, b"")
+        for other in set(self.folder.glob("*.good")) - {mark}:
+            durable.remove(other)
+
+    def _mark_of(self, choice: Choice) -> Path:
+        return self.folder / f"{choice.slot or 'base'}-{choice.cid}.good"
 
     @contextmanager
     def _locked(self) -> Iterator[None]:

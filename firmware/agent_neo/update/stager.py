@@ -11,7 +11,7 @@ from agent_neo.blobs.store import BlobStore
 from agent_neo.runtime.codec import decode, encode
 from agent_neo.runtime.errors import Invalid, NeoError
 from agent_neo.update import formats
-from agent_neo.update.running import environment_for
+from agent_neo.update.running import NEOD, environment_for
 from agent_neo.update.staging import lacking_blocks, stage_from_blocks, stage_from_patch
 from agent_neo.update.tools import Outcome, Task
 from agent_neo.update.tree import damaged_files, tree_in
@@ -44,7 +44,7 @@ def _perform(task: Task) -> list[str]:
 
 
 def _require_way_back(slot: Path) -> None:
-    command = [sys.executable, "-P", "-m", "agent_neo.update.formats"]
+    command = [*NEOD, "preflight"]
     try:
         done = subprocess.run(command, env=environment_for(slot), capture_output=True, timeout=PREFLIGHT_S)
         writes = msgspec.json.decode(done.stdout, type=dict[str, int])

@@ -69,15 +69,18 @@ class Supply:
     def relays(self) -> bool:
         return self.may_fetch and not self.obstacle
 
-    def follow(self, rollout: Rollout | None, needs: int, *, may_fetch: bool) -> None:
-        if is_new := (rollout and rollout.id) != (self.rollout and self.rollout.id):
-            self.holds, self.obstacle, self._retry_at_s = 0, None, -math.inf
-            self._stop()
-        elif not (may_fetch or self._live_offers()):
-            self._stop()
-        self.rollout, self.needs, self.may_fetch = rollout, needs, may_fetch
+    def follow(self, rollout: Rollout | None) -> None:
+        is_new = (rollout and rollout.id) != (self.rollout and self.rollout.id)
+        self.rollout = rollout
         if is_new:
+            self.needs, self.may_fetch, self.obstacle, self._retry_at_s = 0, False, None, -math.inf
+            self._stop()
             self.recount()
+
+    def want(self, needs: int, *, may_fetch: bool) -> None:
+        self.needs, self.may_fetch = needs, may_fetch
+        if not (may_fetch or self._live_offers()):
+            self._stop()
         self.look()
 
     def on_offer(self, host: Peer, offer: Offered) -> None:

@@ -17,14 +17,19 @@ from agent_neo.blobs.cid import block_cid, list_blocks
 from agent_neo.runtime.codec import decode, encode
 from agent_neo.runtime.durable import forget_cached
 from agent_neo.runtime.errors import Damaged, Invalid
-from agent_neo.runtime.limits import BLOCK_BYTES, KIB, MIB, RELEASE_BYTES_MAX, RELEASE_FILES_MAX
+from agent_neo.runtime.limits import (
+    BLOCK_BYTES,
+    MIB,
+    RELEASE_BYTES_MAX,
+    RELEASE_FILES_MAX,
+    RELEASE_FOLDERS_MAX,
+    RELEASE_LISTING_BYTES_MAX,
+    RELEASE_PATH_BYTES_MAX,
+)
 from agent_neo.update.release import FILES, TREE, Release, release_in
 
 BYTECODE = "__pycache__"
 # These bound the memory of a listing, which a node must read before it can know that it was signed.
-PATH_BYTES_MAX = 255
-ALL_PATHS_BYTES_MAX = 1536 * KIB
-FOLDERS_MAX = 5000
 
 _UNSOUND = re.compile(rf"[\x00-\x1f\\:\ud800-\udfff]|(\A|/)(\.{{0,2}}|{BYTECODE})(/|\Z)")
 
@@ -57,7 +62,7 @@ class Tree(Struct, frozen=True, array_like=True):
 
 def is_sound_path(path: str) -> bool:
     """Whether it names a file inside the release, on any system."""
-    return not _UNSOUND.search(path) and len(path.encode()) <= PATH_BYTES_MAX
+    return not _UNSOUND.search(path) and len(path.encode()) <= RELEASE_PATH_BYTES_MAX
 
 
 def check_listing(files: Sequence[File], release: Release) -> None:
@@ -70,10 +75,10 @@ def check_listing(files: Sequence[File], release: Release) -> None:
 def _check_paths(paths: Sequence[str]) -> None:
     for path in filterfalse(is_sound_path, paths):
         raise Invalid(
-            f"the path {path!r} is over {PATH_BYTES_MAX} bytes, or is not one that all systems allow"
+            f"the path {path!r} is over {RELEASE_PATH_BYTES_MAX} bytes, or is not one that all systems allow"
         )
-    if sum(len(path.encode()) for path in paths) > ALL_PATHS_BYTES_MAX:
-        raise Invalid(f"its paths come to over {ALL_PATHS_BYTES_MAX:,} bytes")
+    if sum(len(path.encode()) for path in paths) > RELEASE_LISTING_BYTES_MAX:
+        raise Invalid(f"its paths come to over {RELEASE_LISTING_BYTES_MAX:,} bytes")
     if any(one >= other for one, other in pairwise(paths)):
         raise Invalid("its files are out of order, or one is listed twice")
     for path in folders_of(paths).intersection(paths):
@@ -85,8 +90,8 @@ def folders_of(paths: Iterable[str]) -> set[str]:
     for path in paths:
         while (path := path.rpartition("/")[0]) and path not in folders:
             folders.add(path)
-        if len(folders) > FOLDERS_MAX:
-            raise Invalid(f"it has over {FOLDERS_MAX:,} folders")
+        if len(folders) > RELEASE_FOLDERS_MAX:
+            raise Invalid(f"it has over {RELEASE_FOLDERS_MAX:,} folders")
     return folders
 
 

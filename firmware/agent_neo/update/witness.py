@@ -11,7 +11,7 @@ from agent_neo.update.rollouts import Rollout
 
 RECENT_S = 3 * 86_400.0
 NEIGHBOURS_NAMED = 8
-LISTENING_S = 120.0  # after our own start, before we may miss anyone
+LISTENING_S = 120.0  # after our own start or outage, before we may miss anyone
 
 
 class Witness:
@@ -19,7 +19,7 @@ class Witness:
         self._services = services
         self._mesh = services.mesh
         self._diary = diary
-        self._started_s = services.clock.now_s()
+        self._listening_since_s = services.clock.now_s()
 
     def note_neighbours(self) -> None:
         time_s, known = self._services.time_s(), self._diary.neighbours
@@ -47,9 +47,10 @@ class Witness:
 
     def silences(self, rollout: Rollout) -> Iterator[Silent]:
         mesh, time_s, expected = self._mesh, self._services.time_s(), self._diary.expected
-        has_listened = self._services.clock.now_s() - self._started_s >= min(
-            LISTENING_S, rollout.plan.silence_s
-        )
+        now_s, others = self._services.clock.now_s(), set(self.recent_neighbours()) - rollout.trying.keys()
+        if others and mesh.reachable == {mesh.did}:  # the fault is more likely ours
+            self._listening_since_s = now_s
+        has_listened = now_s - self._listening_since_s >= min(LISTENING_S, rollout.plan.silence_s)
         awaited = {
             node: max(trying.time_ms / 1000, expected.get(node, 0), self._promise_s(node))
             for node, trying in rollout.trying.items()

@@ -8,7 +8,7 @@ import typer
 from agent_neo.metabolism.schedule import parse_length_s
 from agent_neo.runtime.errors import BadInput, NeoError
 from agent_neo.update.records import SPAN_S_MAX, Started, Stopped
-from agent_neo.update.release import Release, short_id
+from agent_neo.update.release import Release
 from agent_neo.update.rollouts import Rollout, Rollouts
 from neoctl.fleet import Fleet, open_fleet
 from neoctl.options import FleetOption, JsonOption, OfflineOption
@@ -56,7 +56,7 @@ def start(
             sizes = ", ".join(f"{patch.size_bytes:,}" for patch in patches)
             say(f"Its {'patches take' if len(patches) > 1 else 'patch takes'} {sizes} bytes.")
         handed = await hand_over(session, _latest(session, fold))
-        _show(session, fold, as_json)
+        _show(session, _latest(session, fold), as_json)
         return handed.problems
 
     with open_fleet(fleet) as opened:
@@ -74,7 +74,7 @@ def status(as_json: JsonOption = False, offline: OfflineOption = False, fleet: F
     async def work(session: Session) -> None:
         for problem in (await hand_over(session, _latest(session, fold))).problems:
             say(problem)
-        _show(session, fold, as_json)
+        _show(session, _latest(session, fold), as_json)
 
     with open_fleet(fleet, offline=offline) as opened:
         opened.ledger.attach(fold := Rollouts())
@@ -83,19 +83,34 @@ def status(as_json: JsonOption = False, offline: OfflineOption = False, fleet: F
 
 @app.command()
 def halt(
+    release: Annotated[
+        str | None,
+        typer.Argument(metavar="[RELEASE]", help="Its name or id. Default: that of the last rollout."),
+    ] = None,
     keep: Annotated[bool, typer.Option("--keep", help="Leave it on the nodes that have it.")] = False,
     as_json: JsonOption = False,
     fleet: FleetOption = None,
 ) -> None:
-    """Stop the last rollout, and send the nodes that took it back to the release before."""
+    """Stop a rollout, and send the nodes that took it back to the release before."""
 
     async def work(session: Session) -> None:
-        latest = _latest(session, fold)
-        for rollout in fold.newest_first(session.mesh.membership):
-            if (rollout.owner, rollout.plan.release.cid) != (latest.owner, latest.plan.release.cid):
-                break
+        wanted, rollouts = (
+            release or _latest(session, fold).plan.release.cid,
+            fold.newest_first(session.mesh.membership),
+        )
+        cids = {one.plan.release.cid for one in rollouts if one.plan.release.is_called(wanted)}
+        if len(cids) != 1:
+            names = ", ".join(dict.fromkeys(one.plan.release.name for one in rollouts)) or "none"
+            how_many = "Several releases are" if cids else "No release that was rolled out is"
+            raise BadInput(f"{how_many} called {wanted[:80]!r}. There are: {names}.")
+        chosen = [one for one in rollouts if one.plan.release.cid in cids]
+        for rollout in chosen:
             await session.record(Stopped(rollout.id, reverts=not keep), after=[rollout.ref])
-        _show(session, fold, as_json)
+        _show(
+            session,
+            next(one for one in fold.newest_first(session.mesh.membership) if one.id == chosen[0].id),
+            as_json,
+        )
 
     with open_fleet(fleet) as opened:
         opened.ledger.attach(fold := Rollouts())
@@ -113,7 +128,7 @@ def _signed(fleet: Fleet, name: str | None) -> Release:
     from neoctl.releases.store import ReleaseStore
 
     signed, built = signed_releases(fleet), ReleaseStore(fleet.folder).releases()
-    found = [one for one in signed if name in (None, one.name, one.cid, short_id(one.cid), one.version)]
+    found = [one for one in signed if name is None or one.is_called(name)]
     if not found:
         which = f"No signed release is called {name[:80]!r}" if name else "No release has been signed"
         raise BadInput(f"{which}. See `neoctl release list`, and sign one with `neoctl release sign`.")
@@ -139,7 +154,7 @@ def _latest(session: Session, fold: Rollouts) -> Rollout:
     return followed(rollouts, owner, proposals) or max(rollouts, key=lambda one: one.plan.release.number)
 
 
-def _show(session: Session, fold: Rollouts, as_json: bool) -> None:
+def _show(session: Session, rollout: Rollout, as_json: bool) -> None:
     from neoctl.releases.progress import print_progress, progress_of
 
-    (print_json if as_json else print_progress)(progress_of(session, _latest(session, fold)))
+    (print_json if as_json else print_progress)(progress_of(session, rollout))

@@ -7,7 +7,7 @@ import msgspec
 import typer
 
 from agent_neo.runtime.errors import BadInput, NeoError
-from agent_neo.update.release import Release, short_id
+from agent_neo.update.release import Release
 from agent_neo.update.vouching import day_of
 from neoctl.options import FleetOption, JsonOption, OfflineOption, fleet_folder
 from neoctl.printing import print_json, print_table, say, timestamp
@@ -65,7 +65,7 @@ def withdraw(
     from neoctl.releases.desk import open_desk
 
     with open_desk(fleet, offline, key, draft) as desk:
-        named = [r for r in desk.trust.releases() if release in (r.name, r.cid, short_id(r.cid), r.version)]
+        named = [r for r in desk.trust.releases() if r.is_called(release)]
         if len(named) != 1:
             how_many = "Several signed releases are" if named else "No signed release is"
             raise BadInput(f"{how_many} called {release!r}. Give a name from `neoctl release list`.")

@@ -88,7 +88,9 @@ def _standing(session: Session, rollout: Rollout, node: Member, report: Report |
             ("reverting", away or (update.reason if update else "")) if runs_it or away else ("reverted", "")
         )
     if rollout.is_healthy(node.did):
-        return "healthy", "" if runs_it or not update else update.reason
+        if runs_it or not update:
+            return "healthy", ""
+        return "failed" if update.step == "done" and update.reason else "healthy", update.reason
     if trying and (runs_it or away):
         left_s = (trying.time_ms - session.clock.wall_ms()) / 1000 + rollout.plan.soak_s
         soaking = f"{duration(left_s)} to go" if left_s > 0 else "its verdict is due"
@@ -96,7 +98,7 @@ def _standing(session: Session, rollout: Rollout, node: Member, report: Report |
     if not rollout.is_live_for(node.owner):
         return "untouched", ""
     if update and not away:
-        return update.step, update.reason
+        return "waiting" if update.step == "done" else update.step, update.reason
     if node.owner != rollout.owner and not update:
         return "waiting", f"for {session.mesh.membership.name_of(node.owner)} to accept it"
     return "waiting", away or "it has yet to hear of the rollout"

@@ -17,7 +17,7 @@ from agent_neo.runtime.codec import encode
 from agent_neo.runtime.durable import UNFINISHED_SUFFIX, make_folder, write_file
 from agent_neo.runtime.errors import BadInput, Damaged, Invalid
 from agent_neo.update.filling import sync_file_system
-from agent_neo.update.release import FILES, LABEL, TREE, Release, release_in, short_id, write_label
+from agent_neo.update.release import FILES, LABEL, TREE, Release, release_in, write_label
 from agent_neo.update.tree import File, Tree, damaged_files, holds, scan, tree_in
 
 STORE_FOLDER = "releases"
@@ -41,7 +41,7 @@ class ReleaseStore:
     def named(self, name: str) -> Release | None:
         """By name, CID, short id or version. Of several with one version, the last built."""
         for release in reversed(self.releases()):
-            if name in (release.name, release.cid, short_id(release.cid), release.version):
+            if release.is_called(name):
                 return release
         return None
 
