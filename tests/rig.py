@@ -44,14 +44,14 @@ def environment(**extra):
     return {name: value for name, value in os.environ.items() if not name.startswith("NEO_")} | extra
 
 
-def neoctl(*arguments, status=0, **variables):
+def neoctl(*arguments, status=0, timeout_s=100, **variables):
     done = subprocess.run(
         [BIN / "neoctl", *map(str, arguments)],
         env=environment(**variables),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=100,
+        timeout=timeout_s,
     )
     assert "Traceback" not in done.stderr, done.stderr
     assert status is None or done.returncode == status, done.stdout[-2000:] + done.stderr

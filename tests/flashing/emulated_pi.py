@@ -2,15 +2,17 @@
 
 import os
 import random
+import re
 import socket
 import subprocess
+import time
 from contextlib import suppress
 
 from tests.flashing.stock import read_boot, run
 from tests.needs import program
 from tests.rig import PORTS, eventually
 
-PATIENCE_S = 900  # on a loaded machine, emulation crawls
+PATIENCE_S = 1500  # on a loaded machine, emulation crawls
 
 
 def free_port():
@@ -63,15 +65,23 @@ class EmulatedPi:
 
     @property
     def console(self):
-        return self._console.read_text(errors="replace") if self._console.exists() else ""
+        text = self._console.read_text(errors="replace") if self._console.exists() else ""
+        return re.sub(
+            r"(?m)^.*start running.*\n|\x1b\[[\d;]*\w", "", text
+        )  # less systemd's spinner and colours
 
     def wait_for(self, words):
-        eventually(lambda: words in self.console or self._qemu.poll() is not None, PATIENCE_S)
+        self._watch(words)
         assert words in self.console
 
     def wait_until_off(self):
-        eventually(lambda: "FAILED. " in self.console or self._qemu.poll() is not None, PATIENCE_S)
+        self._watch("Failed to start kernel-command-line")
         assert self._qemu.poll() == 0
+
+    def _watch(self, words):
+        eventually(
+            lambda: words in self.console or self._qemu.poll() is not None or time.sleep(1), PATIENCE_S
+        )
 
     def cut_power(self):
         if self._qemu:

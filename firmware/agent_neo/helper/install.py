@@ -63,7 +63,7 @@ def commands_for(state_dir: Path, *, starts_now: bool = True) -> list[Command]:
         ["ln", "--symbolic", "--force", "--no-target-directory", units.SOCKET, str(state_dir / SOCKET_LINK)],
         ["chown", "--recursive", "--no-dereference", f"{NODE_USER}:", str(state_dir)],
         ["chmod", "700", str(state_dir)],
-        ["systemctl", "enable", *services],
+        ["systemctl", "enable", "--no-reload", *services],
         ["sync", "--file-system", "/etc", str(state_dir)],
         *(start if starts_now else []),
     ]

@@ -82,10 +82,13 @@ def _admit(keys: tuple[str, ...], root: Path) -> None:
     commands = [
         ["usermod", "--shell", "/bin/bash", user.pw_name],
         ["ssh-keygen", "-A"],
-        ["systemctl", "enable", "ssh"],
+        ["systemctl", "enable", "--no-reload", "ssh"],
     ]
     is_user_described = any((root / BOOT).glob("userconf*")) or has_cloud_init_orders(root)
     if (root / "usr/lib/systemd/system/userconfig.service").exists() and not is_user_described:
         remove(root / "etc/ssh/sshd_config.d/rename_user.conf")  # a banner that says no user is set up
-        commands += [["systemctl", "disable", "userconfig"], ["systemctl", "enable", "getty@tty1"]]
+        commands += [
+            ["systemctl", "disable", "--no-reload", "userconfig"],
+            ["systemctl", "enable", "--no-reload", "getty@tty1"],
+        ]
     run_commands(commands)
