@@ -41,10 +41,13 @@ format: venv
 	$(BIN)/ruff check --fix .
 
 # Debian, Ubuntu or Raspberry Pi OS. Tests need the brokers, network tools and systemd's own, and a benchmark needs Redis.
+# The second line makes cards, and the third makes and boots ARM systems.
 tools:
 	$(SUDO) apt-get update -qq
 	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
-		iproute2 libseccomp2 mosquitto nats-server nftables redis-server systemd xdelta3
+		iproute2 libseccomp2 mosquitto nats-server nftables redis-server systemd xdelta3 \
+		dosfstools e2fsprogs fdisk mtools openssh-client \
+		arch-test debian-archive-keyring kmod mmdebstrap qemu-system-arm qemu-user-static
 
 # One after another even under `make -j`, or each would slow the others.
 bench: .venv/.bench-installed compiled

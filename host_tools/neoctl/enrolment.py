@@ -22,6 +22,7 @@ from agent_neo.runtime.durable import write_file
 from agent_neo.runtime.errors import BadInput, NeoError
 from agent_neo.update.trust import hand_down_trust
 from neoctl.fleet import Fleet, open_ledger
+from neoctl.releases.store import STORE_FOLDER
 
 OWNER_KEY = "owner-key.json"
 OWNER_CERTIFICATE = "owner.pem"
@@ -42,7 +43,8 @@ def checked_name(name: str, fleet: Fleet | None = None) -> str:
 
 
 def require_unused(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    """Releases may be built before there is a fleet."""
+    if folder.exists() and (not folder.is_dir() or any(p.name != STORE_FOLDER for p in folder.iterdir())):
         raise NeoError(
             f"{folder} is not an empty folder, and keys are never overwritten. Move it, or choose another."
         )

@@ -46,7 +46,7 @@ _BY_SUITE = {
             "#!/bin/sh\nexport PATH=/usr/sbin:/usr/bin\nmount -t proc proc /proc\nmount -t sysfs sys /sys\n"
             "mount -t devtmpfs dev /dev\nmount -o remount,rw /dev/nvme0n1p2 /\nresize2fs /dev/nvme0n1p2\n"
             "mount /dev/nvme0n1p1 /boot/firmware\n"
-            f"sed -i 's| init={BOOKWORM_INIT}||' /boot/firmware/cmdline.txt\n"
+            f"sed -i 's| quiet init={BOOKWORM_INIT}||' /boot/firmware/cmdline.txt\n"
             "umount /boot/firmware\nmount -o remount,ro /dev/nvme0n1p2 /\nsync\nreboot -f\n"
         ),
     },

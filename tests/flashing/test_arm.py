@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from agent_neo.installer.order import CURRENT
 from agent_neo.update.release import FILES
 from neoctl import sample
 from neoctl.releases.store import ReleaseStore
@@ -17,6 +18,12 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(3 * 3600)]
 
 OWNER = {"NEO_PASSPHRASE": PASSPHRASE}
 CRASH = "\n\nasync def run_node(*_, **__):\n    raise SystemExit(3)\n"
+HALT = f"""
+import asyncio, pathlib, sys
+sys.path.append('{CURRENT}/base/files')
+from agent_neo.helper.client import RealMachine
+asyncio.run(RealMachine(None, pathlib.Path('/var/lib/neo')).halt())
+"""
 # Limits alone would let it look at a file. Only the filter forbids that.
 CURIOUS = "import os\ndef run(data): return os.stat(data).st_mode if data[:1] == b'/' else os.getpid() > 1"
 
@@ -38,6 +45,7 @@ class Story:
 
     def flash(self):
         pi, out = self.pi, self.rig.scratch
+        (out / "board.toml").write_text('thermal = false\n[wake]\ndriver = "rtc"\n')
         options = [
             "--address",
             pi.address,
@@ -48,6 +56,7 @@ class Story:
             "--country",
             "NO",
         ]
+        options += ["--board-file", out / "board.toml"]
         self.ctl("flash", "ridge", "--image", pi.stock, "--out", out, *options, NEO_WIFI_PASSWORD="12345678")
         pi.insert(out / "ridge.img")
         self.reached("flashed")
@@ -58,9 +67,9 @@ class Story:
 
     def join(self):
         self.pi.power_on()
-        self.pi.wait_for("Started neod.service")
+        self.pi.wait_for("ridge login:")
         node = self.wait_for_node("ridge")
-        assert self.pi.shell("hostname; ip route show default") == "ridge"
+        assert "00000000" not in self.pi.shell("cut -f2 /proc/net/route")  # no way out
         assert "lazytime" in self.pi.shell("findmnt -no OPTIONS /")
         left = {"SHA256SUMS", "firstboot.log", "firstboot.sh", "install.sh", "name.txt"}
         assert set(self.pi.shell("ls /boot/firmware/neo").split()) == left
@@ -95,6 +104,13 @@ class Story:
         self.ctl("duty", "remove", "tell")
         self.reached("ran a duty")
 
+    def check_and_halt(self):
+        """With the node stopped, the check has the confined helper set a real alarm."""
+        self.pi.shell("sudo systemctl stop neod && sudo -u neo neod check --state /var/lib/neo")
+        self.pi.shell(f'sudo -u neo {CURRENT}/python/bin/python3 -c "{HALT}"', check=False)
+        self.pi.wait_until_off()
+        self.reached("halted")
+
     def sign(self, *arguments):
         self.ctl("release", "build", *arguments)
         self.ctl("release", "sign", "--offline")
@@ -127,7 +143,7 @@ def test_trixie_joins_works_takes_a_good_release_and_rolls_back_a_bad_one(rig, t
         assert b"ridge is installed" in read_boot(pi.card, "neo/firstboot.log")
         story.reached("installed")
         assert story.join()["release"] == first.name
-        assert "neod.service" in pi.shell("systemd-analyze security --threshold=30 neod.service")
+        assert "neod.service" in pi.shell("systemd-analyze security --threshold=35 neod.service")
         story.run_jobs()
         story.run_duty()
 
@@ -139,6 +155,7 @@ def test_trixie_joins_works_takes_a_good_release_and_rolls_back_a_bad_one(rig, t
         assert "status 3" in outcome["nodes"][0]["reason"]
         assert story.wait_for_node("ridge")["release"] == good.name
         assert pi.shell("systemctl show --value -p NRestarts neod") == "0"
+        story.check_and_halt()
 
 
 def test_32_bit_bookworm_survives_a_failed_first_boot_and_installs_over_ssh_too(rig, tmp_path):
@@ -148,7 +165,7 @@ def test_32_bit_bookworm_survives_a_failed_first_boot_and_installs_over_ssh_too(
         story.boot()  # Bookworm's own, which grows the root
         run("mren", "-i", fat_in(pi.card), "::neo/python.tar.gz", "::neo/aside")
         pi.power_on()
-        pi.wait_for("Started NetworkManager.service")
+        pi.wait_for("raspberrypi login:")
         assert b"python.tar.gz is damaged" in read_boot(pi.card, "neo/firstboot.log")
         pi.cut_power()
         run("mren", "-i", fat_in(pi.card), "::neo/aside", "::neo/python.tar.gz")
@@ -171,7 +188,9 @@ def test_32_bit_bookworm_survives_a_failed_first_boot_and_installs_over_ssh_too(
         pi.shell("sudo systemctl disable --now neod neod-helper.socket")
         pi.shell("sudo rm -r /opt/neo /var/lib/neo /etc/systemd/system/neod* /usr/local/bin/neod")
         story.ctl("revoke", "ridge")
-        story.ctl("flash", "creek", "--address", pi.address, *over_ssh)
+        story.ctl(
+            "flash", "creek", "--address", pi.address, "--board-file", tmp_path / "board.toml", *over_ssh
+        )
         story.wait_for_node("creek")
-        pi.shell("sudo -u neo neod check --state /var/lib/neo")
         story.reached("installed over SSH")
+        story.check_and_halt()

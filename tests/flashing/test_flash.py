@@ -18,6 +18,7 @@ from agent_neo.runtime.errors import BadInput, NeoError
 from agent_neo.update.release import release_in
 from neoctl.flashing import boot, payload
 from neoctl.fleet import open_fleet
+from neoctl.main import app
 from neoctl.releases.store import ReleaseStore
 from tests.flashing.stock import BOOT_START, MIB, boot_files, fat_in, make_image, read_boot, run, write_files
 
@@ -205,3 +206,24 @@ def test_newest_signed_release_for_the_pi_is_the_base(flash, fleet, card, tmp_pa
     shutil.rmtree(store.folder_of(signed[1].cid))
     with pytest.raises(NeoError, match="is not on this host"):
         flash("creek", "--boot", second, "--yes")
+
+
+def test_node_that_was_on_trial_here_is_looked_for_on_the_network(flash, fleet, card, monkeypatch):
+    monkeypatch.setattr("neoctl.commands.flash.catch_up", lambda *_, **__: None)
+    app(["enroll", "ridge", "--fleet", str(fleet)], standalone_mode=False)
+    flash("ridge", "--boot", card, "--yes", "--rebuild")
+    assert nodes(fleet) == {"ridge": ("generic", "auto:8883")}
+
+
+@pytest.mark.parametrize(
+    ("found", "cause"),
+    [("armv7l 32", "add arm_64bit=1"), ("x86_64 64", "is not a Pi"), ("aarch64 64 node", "a node already")],
+)
+def test_running_machine_that_cannot_be_this_node_is_left_alone(
+    flash, fleet, tmp_path, monkeypatch, found, cause
+):
+    write_files(tmp_path, {"bin/ssh": f"#!/bin/sh\necho >> calls; echo Welcome; echo neo: {found}\n"})
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    with pytest.raises(NeoError, match=cause):
+        flash("ridge", "--ssh", "board", "--yes")
+    assert (nodes(fleet), (tmp_path / "calls").read_text()) == ({}, "\n")

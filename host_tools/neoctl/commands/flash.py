@@ -173,6 +173,10 @@ def _running(
 
     pi = RunningPi(destination, config)
     survey = pi.survey()
+    if survey.has_node and not flasher.is_enrolled(plan.name):
+        raise NeoError(
+            f"{destination} is a node already, in /var/lib/neo. To renew it, give that node's name."
+        )
     if survey.has_node:
         _confirm(f"Renew Python and the base on {destination}, and restart {plan.name}?", is_confirmed)
     else:

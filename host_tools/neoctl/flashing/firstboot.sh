@@ -5,8 +5,8 @@ payload=$(dirname "$0")
 log=/run/neo-firstboot.log
 
 {
-    # Trixie grows its root during this boot, and the stock one has too little room.
-    systemctl start systemd-growfs-root.service
+    # Trixie grows its root during this boot, and the stock one has too little room. Bookworm has no such unit.
+    systemctl start systemd-growfs-root.service 2>/dev/null
     timeout 2h sh "$payload/install.sh" && touch /run/neo-installed
 } 2>&1 | tee $log
 

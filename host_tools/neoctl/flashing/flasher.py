@@ -63,6 +63,9 @@ class Flasher:
                 "or was never made, give --rebuild."
             )
 
+    def is_enrolled(self, name: str) -> bool:
+        return any(node.name == name for node in self._fleet.own_nodes())
+
     def to_image(self, plan: Plan, options: CardOptions, stock: Path, image: Path) -> Member:
         with new_image(stock, image) as partition:
             node = self._prepare(plan, options, partition, stock)
@@ -108,17 +111,18 @@ class Flasher:
             FileLock(fleet.folder / enrolment.LOCK, mode=0o600),
         ):
             state = Path(scratch, plan.name)
+            found_by_mdns: dict[Setting[Any], str] = {ADDRESS: "auto"}
             fleet.ledger.refresh()  # another command may have taken the name since we looked
             self.require_allowed(plan.name)
-            if any(node.name == plan.name for node in fleet.own_nodes()):
+            if self.is_enrolled(plan.name):
                 node = fleet.own_node(plan.name)
-                enrolment.change_settings(fleet, node, plan.settings)
+                # `enroll` gives a node on trial an address at which no Pi could be reached.
+                is_trial = (address := fleet.settings.get(ADDRESS, node)) and address.is_loopback
+                enrolment.change_settings(fleet, node, (found_by_mdns if is_trial else {}) | plan.settings)
                 enrolment.rebuild_node(fleet, owner, node, state)
             else:
-                defaults: dict[Setting[Any], str] = {ADDRESS: "auto"}
-                key = enrolment.enroll_machine(
-                    fleet, owner, "node", plan.name, state, defaults | plan.settings
-                )
+                settings = found_by_mdns | plan.settings
+                key = enrolment.enroll_machine(fleet, owner, "node", plan.name, state, settings)
                 node = fleet.member(key.did)
                 write_file(self._unfinished(node), b"")
             return node, personal_files(software, _order(plan, node, card), state)
