@@ -12,7 +12,7 @@ from neoctl import sample
 from neoctl.releases.store import ReleaseStore
 from tests.flashing.emulated_pi import PATIENCE_S, EmulatedPi
 from tests.flashing.stock import arm_system, fat_in, read_boot, run
-from tests.rig import PASSPHRASE, eventually, neoctl
+from tests.rig import PASSPHRASE, eventually, neoctl, window
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3 * 3600)]
 
@@ -97,8 +97,8 @@ class Story:
         self.reached("ran a model and a skill")
 
     def run_duty(self):
-        script = "{ id -un; ls /var/lib/neo/key.pem || echo shut out; } > new && mv new told"
-        self.ctl("duty", "add", "tell", "--cron", "*/20 * * * * *", "--for", "19s", "--", "sh", "-c", script)
+        script = "{ id -un; ls /var/lib/neo/key.pem || echo shut out; } > new && mv new told && sleep 3600"
+        self.ctl("duty", "add", "tell", "--window", window(0, 3600), "--", "sh", "-c", script)
         told = self.until(lambda: self.pi.shell("sudo cat /var/lib/neo-duties/tell/told", check=False))
         assert told == "neo-duty\nshut out"
         self.ctl("duty", "remove", "tell")
