@@ -24,10 +24,10 @@ class Entry(NamedTuple):
     link: str = ""
 
 
-def pack(entries: Iterable[Entry]) -> bytes:
+def pack(entries: Iterable[Entry], *, level: int = 6) -> bytes:
     """As gzip, which every system has. All belongs to root."""
     packed = BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=6) as archive:
+    with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=level) as archive:
         for entry in entries:
             member = tarfile.TarInfo(entry.path)
             member.size, member.mode, member.mtime = len(entry.content), entry.mode, _TIME_S

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent_neo.runtime.errors import BadInput, NeoError
+from agent_neo.runtime.limits import MIB
 from neoctl.flashing.archives import Entry, pack
+from neoctl.printing import say
 
 _MARK = "neo:"  # a login may print other lines
 _SURVEY = f'echo {_MARK} "$(uname -m)" "$(getconf LONG_BIT)" "$(test -e /var/lib/neo && echo node)"'
@@ -44,7 +46,9 @@ class RunningPi:
         return Survey(bits == "32", bool(node))
 
     def install(self, files: dict[str, bytes]) -> None:
-        (folder,) = self._ask(_UPLOAD, pack(Entry(name, data, 0o600) for name, data in files.items()))
+        say(f"Sending {sum(map(len, files.values())) / MIB:.0f} MiB to {self.destination}.")
+        entries = (Entry(name, data, 0o600) for name, data in files.items())
+        (folder,) = self._ask(_UPLOAD, pack(entries, level=0))  # they are compressed already
         terminal = ["-t"] if sys.stdin and sys.stdin.isatty() else []  # sudo may ask for a password
         command = [*self._ssh, *terminal, self.destination, shlex.join(["sh", "-c", _INSTALL, "-", folder])]
         if subprocess.run(command, stdout=sys.stderr).returncode:
