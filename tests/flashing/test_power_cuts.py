@@ -98,10 +98,12 @@ class Board:
         run("cp", "-a", card, self.card)
 
     def installed(self):
-        """Each file's owner, mode and bytes. Backups, locks and bytecode are left out."""
+        """Each file's owner, mode and bytes. Less bytecode, and the litter of the tools that add users."""
         found = {}
         for path in (seen := self.folder / "seen").rglob("*"):
-            if not (path.name.endswith(("-", ".lock", ".pyc")) or path.name == "__pycache__"):
+            if not (
+                path.name.endswith(("-", ".lock", ".pyc")) or path.name.startswith(("__pycache__", ".#"))
+            ):
                 status = path.lstat()
                 content = os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
                 found[str(path.relative_to(seen))] = (status.st_uid, oct(status.st_mode), content)
