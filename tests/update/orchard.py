@@ -29,6 +29,7 @@ from agent_neo.update.supply import Offered
 from agent_neo.update.tools import Outcome, Tools
 from agent_neo.update.trust import Trust
 from agent_neo.update.verifier import judge
+from agent_neo.update.vitals import Usage
 from neoctl.releases.diffing import make_patch
 from neoctl.releases.store import ReleaseStore
 from neoctl.sim.members import FOUNDER, START_MS
@@ -65,7 +66,8 @@ class _Tools(Tools):
 
     def usage(self):
         flaw, up_s = self._node.flaw, asyncio.get_running_loop().time()
-        return up_s * (0.5 if flaw == "spins" else 0.002), (200 if flaw == "leaks" else 50) * MIB
+        cpu_s = up_s * (0.5 if flaw == "spins" else 0.002)
+        return Usage(cpu_s, (200 if flaw == "leaks" else 50) * MIB, (300 if flaw == "spawns" else 9) * MIB)
 
 
 class Node:
@@ -87,7 +89,11 @@ class Node:
         self.ran = []  # the versions that it has started
         self.flaw = ""
         self._launching = None
-        member.describe = lambda: {"update": self.updates.report(), "rhythm": self.rhythm}
+        member.describe = lambda: {
+            "update": self.updates.report(),
+            "rhythm": self.rhythm,
+            "release": self.release_name,
+        }
 
     @property
     def runs(self):
@@ -125,6 +131,7 @@ class Node:
     def start(self):
         boot = self.slots.read()
         release = self.slots.release_of(boot.active)
+        self.release_name = release.name if release else "base"
         self.flaw = (self.slots.folder / boot.active.slot / FILES / "flaw").read_text() if release else ""
         self.ran.append(release.version if release else "base")
         if self.flaw == "crashes":

@@ -1,6 +1,7 @@
 """Rollouts among simulated nodes, with the host gone."""
 
 import asyncio
+import shutil
 from itertools import pairwise
 
 import pytest
@@ -43,6 +44,7 @@ async def test_a_good_release_spreads_wave_by_wave():
         ("crashes", "it crashed"),  # U8
         ("errs", "3 errors, where the old release had 0"),
         ("leaks", "200 MiB of memory, up from 50"),
+        ("spawns", "other processes kept 300 MiB of memory, up from 9"),
         ("spins", "50.0% of a core, up from 0.2%"),
         ("skips duties", "0% of the duty listen, down from 100%"),
     ],
@@ -107,6 +109,21 @@ async def test_a_canary_that_falls_back_after_its_verdict_stops_the_rollout():
     orchard["a"].start()
     await hours(0.1)
     assert (orchard.state, orchard.failures()) == ("reverted", {"a": "it kept crashing"})
+
+
+@in_an_orchard
+async def test_after_a_failed_rollout_a_node_on_its_base_catches_up_with_the_last_good_one():
+    orchard = await Orchard.running(["ab"])
+    await orchard.roll_out("2", soak_s=60)
+    await hours(0.3)
+    await orchard.roll_out("3 crashes", bases=["2"])
+    await hours(0.1)
+    await orchard["b"].stop()
+    shutil.rmtree(orchard["b"].slots.folder)  # as after a restore
+    orchard["b"].start()
+    await hours(0.5)
+    assert (orchard["b"].ran, orchard["b"].slots.read().trial) == (["1", "2", "base", "2"], None)
+    assert orchard["a"].ran == ["1", "2", "3", "2"] and "fell back from 3+" in orchard["a"].says
 
 
 @in_an_orchard

@@ -35,7 +35,6 @@ class UpdateReport(Struct, frozen=True, omit_defaults=True):
     holds: int = 0
     needs: int = 0
     relays: bool = False  # it fetches what others need
-    has_release: bool = False  # and can lend its blocks
     metered: tuple[str, ...] = ()  # the ends of the DIDs of its neighbours by metered links
 
 

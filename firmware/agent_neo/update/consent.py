@@ -9,21 +9,25 @@ from agent_neo.update.rollouts import Rollout
 
 def followed(rollouts: Sequence[Rollout], owner: str, proposals: ProposalQueue) -> Rollout | None:
     """`rollouts` are newest first."""
+    allowed = permitted(rollouts, owner, proposals)
+    latest_own = [rollout for rollout in allowed if rollout.owner == owner][:1]
+    rivals = latest_own + [rollout for rollout in allowed if rollout.owner != owner]
+    return max(rivals, key=lambda one: (one.is_live_for(owner), one.plan.release.number), default=None)
 
+
+def permitted(rollouts: Sequence[Rollout], owner: str, proposals: ProposalQueue) -> list[Rollout]:
     def is_accepted(rollout: Rollout) -> bool:
         asked = proposals.about(owner, _subject(rollout))
         return asked is not None and asked.status in ("accepted", "done")
 
-    own = next((rollout for rollout in rollouts if rollout.owner == owner), None)
-    accepted = [rollout for rollout in rollouts if rollout.owner != owner and is_accepted(rollout)]
-    return max([own, *accepted] if own else accepted, key=lambda one: one.plan.release.number, default=None)
+    return [rollout for rollout in rollouts if rollout.owner == owner or is_accepted(rollout)]
 
 
 def unasked(rollouts: Sequence[Rollout], node: Member, proposals: ProposalQueue) -> Iterator[Rollout]:
     """Each other owner's latest, once it has been through all its own waves."""
     latest = {rollout.owner: rollout for rollout in reversed(rollouts) if rollout.owner != node.owner}
     for rollout in latest.values():
-        is_proven = rollout.open_wave == len(rollout.plan.waves) and rollout.is_live_for(node.owner)
+        is_proven = rollout.is_through and rollout.is_live_for(node.owner)
         if is_proven and not proposals.about(node.owner, _subject(rollout)):
             yield rollout
 

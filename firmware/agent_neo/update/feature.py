@@ -81,7 +81,7 @@ class Updates:
         return station.is_leaving or (is_amid and not station.conditions.is_in_danger)
 
     def report(self) -> UpdateReport | None:
-        station, supply, rollout = self.station, self._supply, self.station.followed
+        supply, rollout = self._supply, self.station.followed
         if rollout is None:
             return None
         return UpdateReport(
@@ -89,7 +89,6 @@ class Updates:
             holds=supply.holds if supply.rollout and supply.rollout.id == rollout.id else 0,
             needs=supply.needs & ~supply.holds,
             relays=supply.relays,
-            has_release=rollout.plan.release.cid in (station.running_cid, self._updater.staged),
             metered=supply.metered(),
         )
 

@@ -7,6 +7,7 @@ from agent_neo.update.records import Vitals
 
 ERRORS_ALLOWED = 2  # on top of twice the old rate
 MEMORY_GROWTH, MEMORY_SLACK_BYTES = 1.25, 24 * MIB
+CHILDREN_SLACK_BYTES = 128 * MIB  # a sandbox lingers after its job
 CPU_SLACK, CPU_UNKNOWN = 0.03, 0.1
 COVERAGE_DROP = 0.25
 IDLE_SLACK = 0.1
@@ -28,6 +29,9 @@ def regressions(before: Vitals, after: Vitals) -> Iterator[str]:
         old_due, old_kept = before.duties.get(name, (0, 0))
         if due and old_due and kept / due < old_kept / old_due - COVERAGE_DROP:
             yield f"it kept {kept / due:.0%} of the duty {name}, down from {old_kept / old_due:.0%}"
+    old_bytes, children_bytes = before.children_bytes, after.children_bytes or 0
+    if old_bytes is not None and children_bytes > MEMORY_GROWTH * old_bytes + CHILDREN_SLACK_BYTES:
+        yield f"its other processes kept {children_bytes // MIB} MiB of memory, up from {old_bytes // MIB}"
     old_cpu = CPU_UNKNOWN if before.idle_cpu is None else before.idle_cpu
     if after.idle_cpu is not None and after.idle_cpu > 2 * old_cpu + CPU_SLACK:
         was = "" if before.idle_cpu is None else f", up from {old_cpu:.1%}"

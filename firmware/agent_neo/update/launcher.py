@@ -71,7 +71,6 @@ class Launcher:
             supervisor.start(self._environment(boot.active), trial.hang_s if trial else HANG_S)
             if trial and not trial.has_passed:
                 self._try(supervisor, boot, trial)
-                self._change(lambda now: now.with_trial(has_passed=True))
             if trial:
                 self._await_verdict(supervisor)
             supervisor.watch(lambda: False)
@@ -100,6 +99,8 @@ class Launcher:
             trial = self._slots.read().trial
             if trial and trial.ran_s + supervisor.ready_for_s >= trial.verdict_s:
                 raise Failure("it gave no verdict in time, so its updater may be broken")
+            if trial and not trial.has_passed:  # again, if the card was full
+                self._change(lambda boot: boot.with_trial(has_passed=True))
             if trial and trial.unfinished_starts and supervisor.ready_for_s >= RESETS_FORGIVEN_S:
                 self._change(lambda boot: boot.with_trial(unfinished_starts=0))
             return trial is None

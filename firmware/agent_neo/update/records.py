@@ -48,6 +48,7 @@ class Vitals(Struct, frozen=True, omit_defaults=True):
     idle_s: float = 0.0  # awake with no duty, job or update to show for it
     errors: float = 0.0
     memory_bytes: int = 0  # at its peak
+    children_bytes: int | None = None  # the memory of its broker and other processes, at their least
     idle_cpu: float | None = None  # the share of a core, at its quietest
     duties: dict[str, tuple[float, float]] = {}  # the slots that were due, and those that were kept
 

@@ -84,6 +84,11 @@ class Rollout:
                 return number
         return len(self.plan.waves)
 
+    @property
+    def is_through(self) -> bool:
+        """Every wave has passed, though some nodes may still be on their way."""
+        return self.open_wave == len(self.plan.waves)
+
     def state_for(self, owner: str) -> State:
         if owner not in self._states:
             self._states[owner] = self._state_for(owner)
@@ -102,9 +107,7 @@ class Rollout:
             return "halted"
         own = (node.did for node in self._membership.nodes() if node.owner == owner)
         due = (node for node in own if node in self._wave_of or owner != self.owner)
-        return (
-            "done" if self.open_wave == len(self.plan.waves) and all(map(self.is_healthy, due)) else "running"
-        )
+        return "done" if self.is_through and all(map(self.is_healthy, due)) else "running"
 
     def is_live_for(self, owner: str) -> bool:
         return self.state_for(owner) in ("running", "done")

@@ -10,7 +10,7 @@ from agent_neo.feature import Services
 from agent_neo.proposals.queue import ProposalQueue
 from agent_neo.runtime.durable import write_file
 from agent_neo.runtime.guarded import pack_state
-from agent_neo.update.consent import followed
+from agent_neo.update.consent import followed, permitted
 from agent_neo.update.diary import DIARY_FILE, load_diary
 from agent_neo.update.release import Release
 from agent_neo.update.rollouts import Rollout, Rollouts
@@ -82,7 +82,23 @@ class Station:
 
     @property
     def followed(self) -> Rollout | None:
-        return followed(self.rollouts, self.owner, self.proposals)
+        """If the latest has failed, a node that is behind catches up with the last that did not."""
+        latest = followed(self.rollouts, self.owner, self.proposals)
+        if latest is None or latest.is_live_for(self.owner):
+            return latest
+        allowed = permitted(self.rollouts, self.owner, self.proposals)
+        good = next((one for one in allowed if one.is_through and one.is_live_for(self.owner)), None)
+        if good is None:
+            return latest
+        number = self.tools.running.release.number if self.tools.running.release else 0
+        is_behind = number < good.plan.release.number and self.running_cid != good.plan.release.cid
+        is_catching_up = self.boot.trial and self.boot.active.rollout == good.id
+        has_news = (
+            self.boot.setback
+            and self.boot.setback.choice.rollout == latest.id
+            and self.me not in latest.failures
+        )
+        return good if (is_behind and not has_news) or is_catching_up else latest
 
     def rollout(self, id: str) -> Rollout | None:
         return next((rollout for rollout in self.rollouts if rollout.id == id), None)

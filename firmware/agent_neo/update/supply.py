@@ -117,13 +117,14 @@ class Supply:
             self._changed()
 
     def lenders(self) -> list[str]:
-        """The nodes that have the release itself, for one that no patch suits."""
+        """The nodes of our site that run the release, for one that no patch suits."""
+        reports = ((node, report_of(self._mesh, node)) for node in self.sources().site[1:])
+        name = self.rollout and self.rollout.plan.release.name
+        return [node for node, report in reports if report and report.release == name]
 
-        def has(report: UpdateReport) -> bool:
-            return report.has_release
-
-        sources = self.sources()
-        return list(filter(self._mesh.carries_bulk, [*sources.in_site(has), *sources.across(has)]))
+    def is_to_be_had(self, place: int) -> bool:
+        masks = [self.holds, *(report.holds for report in self._reports().values())]
+        return any(mask >> place & 1 for mask in masks + [o.patches for o in self._live_offers().values()])
 
     def metered(self) -> tuple[str, ...]:
         links = self._mesh.neighbours.items()

@@ -1,8 +1,8 @@
 """What the updater does outside its own process. A simulation does the same inside it."""
 
 import shutil
-import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +15,7 @@ from agent_neo.runtime.codec import decode, encode
 from agent_neo.update.release import Release, this_platform
 from agent_neo.update.running import Running
 from agent_neo.update.shelf import Shelf
+from agent_neo.update.vitals import Usage
 from agent_neo.update.vouching import follow, vouch
 
 
@@ -53,6 +54,10 @@ class Tools:
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.state).free
 
-    def usage(self) -> tuple[float, int]:
-        """CPU seconds, and bytes of memory."""
-        return time.process_time(), psutil.Process().memory_info().rss
+    def usage(self) -> Usage:
+        us, cpu_s, children_bytes = psutil.Process(), 0.0, 0
+        for child in us.children(recursive=True):
+            with suppress(psutil.Error):
+                cpu_s += sum(child.cpu_times()[:4])
+                children_bytes += child.memory_info().rss
+        return Usage(cpu_s + sum(us.cpu_times()[:4]), us.memory_info().rss, children_bytes)

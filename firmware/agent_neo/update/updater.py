@@ -46,7 +46,7 @@ class Updater:
         self.needs = 0
         #: The release of the rollout that it follows, once that is known to be signed.
         self.vouched: Release | None = None
-        self.staged = ""  # the CID of the release that is ready in the spare slot
+        self._staged = ""  # the CID of the release that is ready in the spare slot
         self.is_engaged = False
         self._station = station
         self._installer = installer
@@ -100,7 +100,7 @@ class Updater:
                 "waiting", f"it is for {release.platform}, and the node is {tools.platform}", is_fault=True
             )
         if tools.running.release and release.number < tools.running.release.number:
-            return Step("waiting", "it is older than what runs; to go back, sign it again", is_fault=True)
+            return Step("waiting", "it is older than what runs; to go back, sign it again")
         return release
 
     async def _approach(self, rollout: Rollout, release: Release, spare: Choice) -> Step:
@@ -125,17 +125,17 @@ class Updater:
         if not (is_staged or holds_patch or self._supply.lenders()):
             why = "its patch did not give the signed release" if self._bad_patches else "no patch suits it"
             return Step(
-                "fetching", f"{why}, and no node in reach has the release; starting again makes a patch"
+                "fetching", f"{why}, and no node of its site runs the release; starting again makes a patch"
             )
         if (delay := self._delays.get(rollout.id)) and station.services.clock.now_s() < delay.until_s:
             return delay.step
         if hindrance := self._hindrance(release):
             return hindrance
         self.is_engaged = True
-        if self.staged != release.cid:
+        if self._staged != release.cid:
             if trouble := await self._prepare(rollout, release, slot, place if holds_patch else None):
                 return trouble
-            self.staged = release.cid
+            self._staged = release.cid
             # That took long, so all is judged again.
             return Step("installing", again_s=0, is_imminent=True)
         return await self._switch(rollout, release, spare)
@@ -143,7 +143,9 @@ class Updater:
     def _patch_for(self, rollout: Rollout) -> int | None:
         patches = enumerate(rollout.plan.patches)
         by_base = {patch.base: place for place, patch in patches if patch.cid not in self._bad_patches}
-        return by_base.get(self._station.running_cid, by_base.get(""))
+        place = by_base.get(self._station.running_cid, by_base.get(""))
+        is_gone = place is not None and rollout.is_through and not self._supply.is_to_be_had(place)
+        return None if is_gone and self._supply.lenders() else place
 
     def _hindrance(self, release: Release) -> Step | None:
         if shortage := self._station.conditions.shortage(release):

@@ -1,7 +1,7 @@
 """Takes the running release's pulse. The old one's is on record by the time that a new one is tried."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -20,6 +20,12 @@ class Schedule(Protocol):
     def tally(self, from_s: float, until_s: float) -> dict[str, tuple[int, int]]: ...
 
 
+class Usage(NamedTuple):
+    cpu_s: float  # of the node and all that it has started
+    memory_bytes: int
+    children_bytes: int
+
+
 class Pulse:
     def __init__(
         self,
@@ -28,7 +34,7 @@ class Pulse:
         release: str,
         duties: Schedule,
         is_working: Callable[[], bool],
-        usage: Callable[[], tuple[float, int]],
+        usage: Callable[[], Usage],
     ) -> None:
         self._services = services
         self._diary = diary
@@ -46,7 +52,8 @@ class Pulse:
 
     def sample(self) -> None:
         services, diary, old = self._services, self._diary, self.vitals
-        now_s, time_s, (cpu_s, memory_bytes) = services.clock.now_s(), services.time_s(), self._usage()
+        now_s, time_s = services.clock.now_s(), services.time_s()
+        cpu_s, memory_bytes, children_bytes = self._usage()
         awake_s, is_working = now_s - self._sampled_s, self._is_working()
         since_s = diary.sampled_s
         if since_s is None or not 0 <= time_s - since_s <= LOOKING_BACK_S:
@@ -57,14 +64,17 @@ class Pulse:
             duties[name] = (old_due + due, old_kept + kept)
         is_quiet = not is_working and not any(map(is_guest, services.mesh.neighbours))
         shares = [] if old.idle_cpu is None else [old.idle_cpu]
-        if is_quiet and self._quiet_cpu_s is not None and awake_s >= 1:
+        if is_quiet and self._quiet_cpu_s is not None and cpu_s >= self._quiet_cpu_s and awake_s >= 1:
             shares.append((cpu_s - self._quiet_cpu_s) / awake_s)
+        resting = [] if old.children_bytes is None else [old.children_bytes]
+        resting += [children_bytes] * (not is_working)
         new = Vitals(
             span_s=old.span_s + max(time_s - since_s, awake_s),
             awake_s=old.awake_s + awake_s,
             idle_s=old.idle_s + awake_s * is_quiet,
             errors=old.errors + services.scheduler.failure_count - self._errors,
             memory_bytes=max(old.memory_bytes, memory_bytes),
+            children_bytes=min(resting, default=None),
             idle_cpu=min(shares, default=None),
             duties=duties,
         )
@@ -77,4 +87,6 @@ def _faded(vitals: Vitals, memory_bytes: int) -> Vitals:
     """So that a release is compared with the last weeks, and not with last summer."""
     halves = {name: getattr(vitals, name) / 2 for name in ("span_s", "awake_s", "idle_s", "errors")}
     duties = {name: (due / 2, kept / 2) for name, (due, kept) in vitals.duties.items() if due >= 2}
-    return replace(vitals, **halves, duties=duties, memory_bytes=memory_bytes, idle_cpu=None)
+    return replace(
+        vitals, **halves, duties=duties, memory_bytes=memory_bytes, idle_cpu=None, children_bytes=None
+    )

@@ -46,7 +46,9 @@ def start(
     named = [name for names in canary or () for name in names.replace(",", " ").split()]
 
     async def work(session: Session) -> list[str]:
-        chosen, reports = _signed(session.fleet, release), last_reports(session)
+        reports = last_reports(session)
+        runs = {reports[node.did].release for node in session.fleet.own_nodes() if node.did in reports}
+        chosen = _signed(session.fleet, release, runs)
         waves = choose_waves(session.fleet, chosen, named, reports)
         nodes, owner = [node for wave in waves for node in wave], session.fleet.me.owner
         earlier = sorted(fold.newest_first(session.mesh.membership), key=lambda one: one.owner != owner)
@@ -123,7 +125,7 @@ def _span_s(text: str, option: str) -> float:
     return span_s
 
 
-def _signed(fleet: Fleet, name: str | None) -> Release:
+def _signed(fleet: Fleet, name: str | None, runs: set[str]) -> Release:
     from neoctl.releases.signed import expiry_warning, signed_releases
     from neoctl.releases.store import ReleaseStore
 
@@ -136,6 +138,10 @@ def _signed(fleet: Fleet, name: str | None) -> Release:
         raise NeoError(
             f"{built[-1].name}, the last one built, is not signed. Sign it with `neoctl release sign`, "
             f"or name the release that you mean, such as {found[-1].name}."
+        )
+    if runs and runs <= {one.name for one in signed if one.number > found[-1].number}:
+        raise NeoError(
+            f"The nodes run a later release, and would refuse {found[-1].name}. To go back, sign it again."
         )
     if warning := expiry_warning(fleet):
         say(warning)

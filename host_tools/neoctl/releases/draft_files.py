@@ -27,6 +27,8 @@ def save_draft(path: Path, draft: Draft) -> None:
 
 def load_draft(path: Path) -> Draft:
     """Mail and editors may have changed its line ends or its encoding. Its signatures are checked."""
+    if not path.exists():
+        raise BadInput(f"There is no file {path}. Give the one that --draft made.")
     if not path.is_file() or path.stat().st_size > DRAFT_BYTES_MAX:
         raise BadInput(f"{path} is not a draft. Give the file that --draft made.")
     try:
