@@ -2,6 +2,8 @@ PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+# Two emulators, which run apart from the other tests or would starve them.
+ARM_TESTS := tests/flashing/test_arm.py
 
 .PHONY: venv compiled demo test test-slow lint format tools bench bench-jobs bench-ledger bench-mesh bench-scale bench-energy bench-updates
 
@@ -28,7 +30,8 @@ test: compiled
 	$(BIN)/pytest -m 'not slow' -n 3
 
 test-slow: .venv/.bench-installed compiled
-	$(BIN)/pytest -m slow -n 3
+	$(BIN)/pytest -m slow -n 3 --ignore $(ARM_TESTS)
+	$(BIN)/pytest -n 2 $(ARM_TESTS)
 
 lint: venv
 	$(BIN)/ruff check .

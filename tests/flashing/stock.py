@@ -58,10 +58,10 @@ _BY_SUITE = {
         ),
     },
 }
-# The emulators are registered for as long as this mount lasts.
+# The emulators are registered while any such mount lasts, so another test may have done it.
 _WITH_EMULATION = """
     mount -t binfmt_misc binfmt_misc /proc/sys/fs/binfmt_misc && cd /proc/sys/fs/binfmt_misc &&
-    for cpu in aarch64 arm; do [ -e qemu-$cpu ] || cat /usr/lib/binfmt.d/qemu-$cpu.conf > register; done &&
+    for cpu in aarch64 arm; do cat /usr/lib/binfmt.d/qemu-$cpu.conf > register || [ -e qemu-$cpu ]; done &&
     "$@"
 """
 
@@ -144,8 +144,7 @@ def _debian(suite, arch, variant, packages):
         options += [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "man", "locale")]
         partial = CACHE / f"{suite}-{arch}-partial.tar"
         command = [program("mmdebstrap"), "--mode=root", *options, suite, partial]
-        with FileLock(CACHE / "emulation.lock"):
-            run("unshare", "--mount", "sh", "-c", _WITH_EMULATION, "-", *command)
+        run("unshare", "--mount", "sh", "-c", _WITH_EMULATION, "-", *command)
         partial.rename(archive)
     return archive
 
