@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 # Two emulators, which run apart from the other tests or would starve them.
 ARM_TESTS := tests/flashing/test_arm.py
 
-.PHONY: venv compiled demo test test-slow lint format tools bench bench-jobs bench-ledger bench-mesh bench-scale bench-energy bench-updates
+.PHONY: venv compiled demo test test-slow lint format tools bench bench-jobs bench-ledger bench-mesh bench-scale bench-energy bench-updates bench-rollouts
 
 venv: .venv/.installed
 
@@ -60,7 +60,8 @@ bench: .venv/.bench-installed compiled
 	$(BIN)/python -m benchmarks.scale $(BENCH)
 	$(BIN)/python -m benchmarks.energy $(BENCH)
 	$(BIN)/python -m benchmarks.updates $(BENCH)
+	$(BIN)/python -m benchmarks.rollouts $(BENCH)
 	$(BIN)/python -m benchmarks.power_cuts
 
-bench-jobs bench-ledger bench-mesh bench-scale bench-energy bench-updates: bench-%: .venv/.bench-installed compiled
+bench-jobs bench-ledger bench-mesh bench-scale bench-energy bench-updates bench-rollouts: bench-%: .venv/.bench-installed compiled
 	$(BIN)/python -m benchmarks.$* $(BENCH)

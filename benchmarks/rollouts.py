@@ -1,4 +1,4 @@
-"""What a rollout costs the uplink, and how far a bad release gets. See docs/benchmarks-rollouts.md."""
+"""What a rollout costs the uplink, and how far a bad release gets. See docs/benchmarks-updates.md."""
 
 import argparse
 import asyncio

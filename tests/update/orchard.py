@@ -103,6 +103,10 @@ class Node:
     def says(self):
         return " ".join([self.updates.report().reason, *self.member.services.faults()])
 
+    @property
+    def has_slept(self):
+        return self.rhythm is not None
+
     def shortage(self, release):
         return self.lacks
 

@@ -37,7 +37,7 @@ with (state / "started").open("a") as log:
     log.write(name + " ")
 {behaviour}
 """
-QUICK = Trial(0, length_s=0.2, hang_s=3, peers_s=0.5)
+QUICK = Trial(length_s=0.2, hang_s=3, peers_s=0.5)
 
 
 class Card:

@@ -35,5 +35,6 @@ async def test_slots_are_counted_as_kept_across_a_halt():
     await until("11:10")
     services, _, duties = parts(field)
     assert duties.tally(services.time_s() - 3 * 3600, services.time_s()) == {"listen": (1, 1)}
-    assert Readiness(*parts(field)).clash() == "listen"
+    readiness = Readiness(*parts(field))
+    assert (readiness.clash(), readiness.has_slept) == ("listen", True)
     assert duties.tally(services.time_s(), services.time_s() + 86_400) == {"listen": (2, 1)}

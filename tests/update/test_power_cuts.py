@@ -66,7 +66,7 @@ def update(state, store, new):
     spare, base = slots.spare_for(active, new.cid), slots.folder / active.slot
     patch = make_patch(store.folder_of(active.cid) / FILES, store.folder_of(new.cid) / FILES)
     stage_from_patch(new, slots.folder / spare.slot, base, [b"".join(patch)])
-    slots.change(lambda boot: boot.switched(spare, Trial(0)))
+    slots.change(lambda boot: boot.switched(spare, Trial()))
 
 
 @pytest.mark.parametrize("journal", ["lags", "commits"])

@@ -86,6 +86,22 @@ async def test_u7_a_canary_that_never_comes_back_stops_the_rollout():
     assert (orchard.failures(), orchard.ever_ran("2")) == ({"b": SILENT}, "b")
 
 
+@pytest.mark.parametrize(("off_hours", "state"), [(0.9, "running"), (5, "reverted")])
+@in_an_orchard
+async def test_time_lying_dead_is_no_soak_and_coming_back_late_does_not_restart_the_rollout(off_hours, state):
+    orchard = await Orchard.running(["ab"])
+    await orchard.roll_out("2", canaries="b")
+    await hours(0.2)
+    await orchard["b"].stop()
+    await hours(off_hours)
+    mend = orchard.network.wall(*["ab"] * (state == "reverted"))
+    orchard["b"].start()
+    await hours(0.5 if state == "running" else 2)
+    mend()
+    await hours(0.1)
+    assert (orchard.state, orchard.ever_ran("2")) == (state, "b")
+
+
 @in_an_orchard
 async def test_a_witness_that_has_lost_its_own_links_accuses_nobody():
     orchard = await Orchard.running(TRIANGLE)

@@ -22,6 +22,7 @@ from agent_neo.metabolism.settings import LINGER_S, MEET, SLEEP, site_of
 
 BY_BUTTON = "halted by its button"
 STOPPED = "stopped"
+RESTING, SAVING = "asleep between duties", "asleep to save its battery"
 BUTTON_HALT_S = 3600.0  # long enough to change a card or a battery
 WIND_DOWN_S = 20.0  # for a stopped duty to close its file
 WORK_OFFERED_S = 10.0
@@ -64,6 +65,7 @@ class Sleeping:
         self._last_halt, notebook.halt = notebook.halt, None
         until_s = self._last_halt and self._last_halt.until_s
         was_planned = bool(until_s and -board.boot_s - 2 <= services.time_s() - until_s <= LATE_START_S)
+        self.has_slept = was_planned and bool(self._last_halt and self._last_halt.reason in (RESTING, SAVING))
         self._lingering = Lingering(services, notebook, was_planned=was_planned)
         # A first start, or one ahead of the alarm, is a person's doing. They may have a wrong gauge to mend.
         is_attended = notebook.saved_s is None or bool(
@@ -209,7 +211,7 @@ class Sleeping:
             )
         assert plan.wake_s is not None
         is_skipping = any(n.start_s < plan.wake_s and n.name != MEETING for n in needs)
-        return _Go("asleep to save its battery" if is_skipping else "asleep between duties", plan.wake_s)
+        return _Go(SAVING if is_skipping else RESTING, plan.wake_s)
 
     def _why_needed(self, plan: Plan, needs: list[Need], time_s: float) -> _Stay | None:
         if not self._sleeps:

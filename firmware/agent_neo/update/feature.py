@@ -46,6 +46,7 @@ class Updates:
             *(services, station.diary, station.running_cid, duties),
             is_working=lambda: is_working() or self.is_fetching or self.must_finish(),
             usage=tools.usage,
+            has_slept=conditions.has_slept,
         )
         self._probation = Probation(station, self._pulse)
         self._updater = Updater(

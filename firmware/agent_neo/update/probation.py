@@ -11,6 +11,7 @@ from agent_neo.update.station import Station, Step
 from agent_neo.update.vitals import SAMPLE_EVERY_S, Pulse
 
 SAMPLES_A_SOAK = 8
+SAVE_EVERY_S = 3600.0  # the most of a soak that a power cut can cost
 VERDICT_SLACK_S = 3600.0
 LONELY_S = 2 * 86_400.0  # neighbours that sleep are met daily
 
@@ -25,7 +26,7 @@ class Probation:
     def __init__(self, station: Station, pulse: Pulse) -> None:
         self._station = station
         self._pulse = pulse
-        self._sampled_s = station.services.clock.now_s()
+        self._sampled_s = self._saved_s = station.services.clock.now_s()
 
     async def report_setback(self) -> Step | None:
         """The old release tells of the new one's failure, since that one may never have started."""
@@ -95,9 +96,12 @@ class Probation:
         if now_s - self._sampled_s >= every_s:
             self._sampled_s = now_s
             self._pulse.sample()
+        if now_s - self._saved_s >= SAVE_EVERY_S:
+            self._saved_s = now_s
+            await station.save_diary()
         before = next((v for cid, v in station.diary.vitals.items() if cid != station.running_cid), Vitals())
         after = self._pulse.vitals
-        soaked_s = max(station.services.time_s() - trial.began_s, after.awake_s)  # a clock may go back
+        soaked_s = after.span_s
         is_due = trial.has_passed and soaked_s >= rollout.plan.soak_s
         if rollout.is_healthy(station.me):  # it had been here before, and only the launcher has yet to agree
             if not trial.has_passed:

@@ -27,6 +27,10 @@ class Readiness:
         is_low = sleeping.energy.plan and sleeping.energy.plan.is_low
         return bool(is_low or sleeping.is_halting or (budget.duty_hold and not budget.pause))
 
+    @property
+    def has_slept(self) -> bool:
+        return self._metabolism.sleeping.has_slept
+
     def shortage(self, release: Release | None) -> str | None:
         """Why it cannot afford to install the release and to roll it back, or, with none, to fetch."""
         budget, board, energy = (

@@ -43,7 +43,7 @@ class Started(_Nested, frozen=True):
 class Vitals(Struct, frozen=True, omit_defaults=True):
     """How a release has done on one node."""
 
-    span_s: float = 0.0
+    span_s: float = 0.0  # awake, or asleep as planned
     awake_s: float = 0.0
     idle_s: float = 0.0  # awake with no duty, job or update to show for it
     errors: float = 0.0

@@ -32,7 +32,7 @@ def plan_waves(canaries: Sequence[str], others: Sequence[str]) -> tuple[tuple[st
 class _Reports:
     trying: dict[str, Entry[Trying]] = field(default_factory=dict)
     verdicts: dict[str, Entry[Verdict]] = field(default_factory=dict)
-    silences: set[tuple[str, str]] = field(default_factory=set)  # the node, and its witness
+    silences: set[tuple[str, str, int]] = field(default_factory=set)  # the node, its witness, and when
     stops: dict[str, bool] = field(default_factory=dict)  # by owner: whether to revert too
 
 
@@ -59,9 +59,10 @@ class Rollout:
         #: Why, by node.
         self.failures = {
             node: SILENT
-            for node, witness in sorted(reports.silences)
+            for node, witness, time_ms in sorted(reports.silences)
             if node in self.trying
-            and node not in self.verdicts  # then it was the witness that could not hear
+            # After a verdict, it was the witness that could not hear.
+            and not (node in self.verdicts and reports.verdicts[node].time_ms <= time_ms)
             and witness in self.trying[node].body.witnesses
             and membership.same_owner(node, witness)
         } | {node: v.reason for node, v in sorted(self.verdicts.items()) if v.outcome == "failed"}
@@ -144,7 +145,7 @@ class Rollouts:
                 earlier = verdicts.get(author.did, said)
                 verdicts[author.did] = max(said, earlier, key=lambda e: (e.body.outcome == "failed", e.ref))
             case Silent(rollout, node):
-                self._reports[rollout].silences.add((node, author.did))
+                self._reports[rollout].silences.add((node, author.did, entry.time_ms))
             case Stopped(rollout, reverts):
                 stops = self._reports[rollout].stops
                 stops[author.owner] = reverts or stops.get(author.owner, False)

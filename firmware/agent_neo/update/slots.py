@@ -44,7 +44,6 @@ class Choice(Struct, frozen=True):
 class Trial(Struct, frozen=True):
     """Lasts until the release is kept. Meanwhile, one crash ends it."""
 
-    began_s: float
     length_s: float = TRIAL_S  # of running, before the launcher's checks
     hang_s: float = HANG_S
     peers_s: float = TRIAL_S

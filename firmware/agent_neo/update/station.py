@@ -36,6 +36,10 @@ class Conditions(Protocol):
     @property
     def is_in_danger(self) -> bool: ...
 
+    @property
+    def has_slept(self) -> bool:
+        """It was started by its alarm, and had not halted for a low battery."""
+
     def shortage(self, release: Release | None) -> str | None: ...
 
     def clash(self) -> str | None: ...

@@ -206,7 +206,6 @@ class Updater:
         station.diary.vitals = {station.running_cid: self._pulse.vitals}
         length_s = min(rollout.plan.soak_s, TRIAL_S)
         trial = Trial(
-            began_s=station.services.time_s(),
             length_s=length_s,
             hang_s=min(max(length_s, HANG_S_MIN), HANG_S),
             peers_s=max(length_s, PEERS_S_MIN),

@@ -35,6 +35,7 @@ class Pulse:
         duties: Schedule,
         is_working: Callable[[], bool],
         usage: Callable[[], Usage],
+        has_slept: bool,
     ) -> None:
         self._services = services
         self._diary = diary
@@ -44,6 +45,7 @@ class Pulse:
         self._usage = usage
         self._sampled_s = services.clock.now_s()
         self._errors = 0
+        self._has_slept = has_slept  # time off counts only if it was planned
         self._quiet_cpu_s: float | None = None  # the CPU time at the last sample, if the node was quiet
 
     @property
@@ -69,7 +71,7 @@ class Pulse:
         resting = [] if old.children_bytes is None else [old.children_bytes]
         resting += [children_bytes] * (not is_working)
         new = Vitals(
-            span_s=old.span_s + max(time_s - since_s, awake_s),
+            span_s=old.span_s + max((time_s - since_s) * self._has_slept, awake_s),
             awake_s=old.awake_s + awake_s,
             idle_s=old.idle_s + awake_s * is_quiet,
             errors=old.errors + services.scheduler.failure_count - self._errors,
@@ -79,7 +81,7 @@ class Pulse:
             duties=duties,
         )
         diary.vitals[self._release] = _faded(new, memory_bytes) if new.span_s > REMEMBERED_S else new
-        diary.sampled_s, self._sampled_s = time_s, now_s
+        diary.sampled_s, self._sampled_s, self._has_slept = time_s, now_s, False
         self._errors, self._quiet_cpu_s = services.scheduler.failure_count, cpu_s if is_quiet else None
 
 
