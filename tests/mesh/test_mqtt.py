@@ -1,8 +1,10 @@
 import asyncio
+import ssl
+from asyncio import sslproto
 
 import pytest
 
-from agent_neo.mesh.transports.embedded import EmbeddedBroker
+from agent_neo.mesh.transports.embedded import EmbeddedBroker, _BoundedWriter
 from agent_neo.mesh.transports.mosquitto import Mosquitto
 from agent_neo.runtime.limits import FRAME_BYTES, LINK_BACKLOG_BYTES_MAX, MIB
 from tests import needs
@@ -104,3 +106,16 @@ def test_connection_that_takes_nothing_is_dropped_at_the_backlog_limit(run):
         await until(lambda: guest.closings == 1)
 
     run(scenario)
+
+
+def test_the_embedded_broker_may_answer_a_client_that_has_just_gone():
+    async def main():
+        loop = asyncio.get_running_loop()
+        protocol = sslproto.SSLProtocol(loop, asyncio.Protocol(), ssl.create_default_context(), None)
+        transport = protocol._get_app_transport()
+        transport.close()
+        transport.close()
+        _BoundedWriter(asyncio.StreamWriter(transport, protocol, None, loop)).write(b"a late acknowledgement")
+        return transport.is_closing()
+
+    assert asyncio.run(main())

@@ -24,7 +24,7 @@ def test_text_stays_text_on_a_terminal_and_in_a_spreadsheet(rig):
 
     exported = rig.ctl("ledger", "export", "--csv", "--kind", "proposal").stdout
     (record,) = csv.DictReader(exported.splitlines())
-    assert json.loads(record["body"]) == {"text": text}
+    assert json.loads(record["body"]) == {"text": text, "subject": ""}
     assert "\x1b" not in exported
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, ClassVar, Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct, structs, to_builtins
 
 from agent_neo.ledger.record import Batch, Record, Stream
 from agent_neo.runtime.codec import decode, decoder
@@ -34,6 +34,13 @@ class Body(Struct, frozen=True, omit_defaults=True):
 
     def audit(self) -> None:
         """Raise `Invalid` if a signature carried inside the body is wrong."""
+
+
+class NestedBody(Body, frozen=True):
+    """One whose fields hold structures."""
+
+    def describe(self) -> dict[str, Any]:
+        return {name: to_builtins(value) for name, value in super().describe().items()}
 
 
 class KindTable:

@@ -1,11 +1,10 @@
 """The record kinds of rollouts. All are fleet records, so that nodes can advance with no host."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta, Struct
 
-from agent_neo.ledger.kinds import Body
+from agent_neo.ledger.kinds import Body, NestedBody
 from agent_neo.ledger.spans import Seq
 from agent_neo.runtime.limits import BLOB_BYTES_MAX, ERROR_CHARS_MAX, PATCHES_MAX
 from agent_neo.update.release import Release
@@ -16,18 +15,13 @@ _Reason = Annotated[str, Meta(max_length=ERROR_CHARS_MAX)]
 _Span = Annotated[float, Meta(ge=1, le=SPAN_S_MAX)]
 
 
-class _Nested(Body, frozen=True):
-    def describe(self) -> dict[str, Any]:
-        return {name: msgspec.to_builtins(value) for name, value in super().describe().items()}
-
-
 class Patch(Struct, frozen=True, array_like=True):
     base: str  # the CID of the release that it starts from; empty if it holds the whole release
     cid: Annotated[str, Meta(max_length=80)]
     size_bytes: Annotated[int, Meta(ge=0, le=BLOB_BYTES_MAX)]
 
 
-class Started(_Nested, frozen=True):
+class Started(NestedBody, frozen=True):
     kind = "rollout.started"
     stream = "fleet"
     authors = ("host",)
@@ -53,7 +47,7 @@ class Vitals(Struct, frozen=True, omit_defaults=True):
     duties: dict[str, tuple[float, float]] = {}  # the slots that were due, and those that were kept
 
 
-class Trying(_Nested, frozen=True):
+class Trying(NestedBody, frozen=True):
     """Durable before the switch, so that a node which never returns is missed."""
 
     kind = "rollout.trying"
@@ -64,7 +58,7 @@ class Trying(_Nested, frozen=True):
     witnesses: tuple[str, ...]
 
 
-class Verdict(_Nested, frozen=True):
+class Verdict(NestedBody, frozen=True):
     kind = "rollout.verdict"
     stream = "fleet"
     authors = ("node",)

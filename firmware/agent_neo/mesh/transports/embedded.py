@@ -61,6 +61,8 @@ class _BoundedReader(StreamReaderAdapter):
 
 class _BoundedWriter(StreamWriterAdapter):
     def write(self, data: bytes) -> None:
+        if self._writer.is_closing():  # once closed twice, a TLS transport cannot be asked its backlog
+            return
         if self._writer.transport.get_write_buffer_size() > LINK_BACKLOG_BYTES_MAX:
             self._writer.transport.abort()
         else:

@@ -5,21 +5,15 @@ A journal record gives times as ages, so that whatever corrects its own time cor
 
 from typing import Any, Literal
 
-import msgspec
 from msgspec import Struct
 
-from agent_neo.ledger.kinds import Body
+from agent_neo.ledger.kinds import Body, NestedBody
 from agent_neo.ledger.record import Ref
 from agent_neo.ledger.spans import Seq
 from agent_neo.metabolism.duties.duty import Duty, Name, Timing
 
 
-class _Nested(Body, frozen=True):
-    def describe(self) -> dict[str, Any]:
-        return {name: msgspec.to_builtins(value) for name, value in super().describe().items()}
-
-
-class DutySet(_Nested, frozen=True):
+class DutySet(NestedBody, frozen=True):
     kind = "duty.set"
     stream = "fleet"
     authors = ("owner",)
@@ -29,7 +23,7 @@ class DutySet(_Nested, frozen=True):
     version: Seq  # one more than the last of this name, since clocks cannot order them
 
 
-class DutyRemoved(_Nested, frozen=True):
+class DutyRemoved(NestedBody, frozen=True):
     """It names what it removes and carries no version, so a host can neither restore a duty nor bar one."""
 
     kind = "duty.removed"
@@ -50,7 +44,7 @@ class Terms(Struct, frozen=True):
     set_ms: int  # by the owner's clock
 
 
-class DutyTaken(_Nested, frozen=True):
+class DutyTaken(NestedBody, frozen=True):
     """From here on, the node keeps the duty on these terms, or not at all."""
 
     kind = "duty.taken"
@@ -85,7 +79,7 @@ class DutyGap(_Stretch, frozen=True):
     reason: str
 
 
-class DutyState(_Nested, frozen=True):
+class DutyState(NestedBody, frozen=True):
     """What a node must still know of a duty after a halt. Its times are as the node believed them."""
 
     kind = "duty.state"
