@@ -111,7 +111,9 @@ def test_connection_that_takes_nothing_is_dropped_at_the_backlog_limit(run):
 def test_the_embedded_broker_may_answer_a_client_that_has_just_gone():
     async def main():
         loop = asyncio.get_running_loop()
-        protocol = sslproto.SSLProtocol(loop, asyncio.Protocol(), ssl.create_default_context(), None)
+        protocol = sslproto.SSLProtocol(
+            loop, asyncio.Protocol(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), None, server_side=True
+        )
         transport = protocol._get_app_transport()
         transport.close()
         transport.close()
