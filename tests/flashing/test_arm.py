@@ -71,7 +71,7 @@ class Story:
         node = self.wait_for_node("ridge")
         assert "00000000" not in self.pi.shell("cut -f2 /proc/net/route")  # no way out
         assert "lazytime" in self.pi.shell("findmnt -no OPTIONS /")
-        left = {"SHA256SUMS", "firstboot.log", "firstboot.sh", "install.sh", "name.txt"}
+        left = {"SHA256SUMS", "firstboot.log", "first-boot.sh", "install.sh", "name.txt"}
         assert set(self.pi.shell("ls /boot/firmware/neo").split()) == left
         assert (
             self.pi.shell("LC_ALL=C.UTF-8 nmcli -g 802-11-wireless.ssid connection show neo") == "på tur; 2"

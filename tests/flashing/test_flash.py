@@ -103,6 +103,9 @@ def test_batch_run_again_adds_only_what_is_missing_and_overwrites_nothing(flash,
     flash("ridge", "creek", "--image", stock)
     assert set(nodes(fleet)) == {"ridge", "creek"}
     assert ((tmp_path / "ridge.img").stat(), (tmp_path / "dune.img").read_text()) == (made, "mine")
+    os.remove("ridge.img")
+    flash("ridge", "creek", "barn", "--image", stock)
+    assert set(nodes(fleet)) == {"ridge", "creek", "barn"}
 
 
 def test_full_boot_partition_takes_no_name(flash, fleet, stock, card, monkeypatch):
@@ -137,6 +140,7 @@ def test_card_gets_its_network_hardware_and_key_but_never_the_password(flash, ca
         ({"kernel8.img": None}, ["--yes"], "not the boot partition"),
         ({"initramfs8": None}, ["--yes"], "older than Bookworm"),
         ({"cmdline.txt": "rootwait systemd.run=/boot/firstrun.sh"}, ["--yes"], "first-boot script already"),
+        ({"cmdline.txt": "\n"}, ["--yes"], "names no root"),
         ({"neo/name.txt": "creek\n"}, ["--yes"], "was flashed for creek"),
         ({}, ["--yes", "creek"], "holds one node"),
         ({}, ["--yes", "--wifi", "camp"], "Give --country"),

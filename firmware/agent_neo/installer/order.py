@@ -11,8 +11,9 @@ STATE_FOLDER: Final = "state"
 CURRENT: Final = "/opt/neo/current"
 
 #: While cmdline.txt has these, every boot runs the installer and nothing else.
+#: None may hold `firstboot`, on which Bookworm's initramfs resizes the root.
 FIRST_BOOT_WORDS: Final = (
-    "systemd.run=/boot/firmware/neo/firstboot.sh",
+    "systemd.run=/boot/firmware/neo/first-boot.sh",
     "systemd.run_success_action=reboot",
     "systemd.run_failure_action=none",
     "systemd.unit=kernel-command-line.target",

@@ -125,6 +125,8 @@ def _card_options(wifi: str | None, country: str | None, key: Path | None, lines
         )
     if not all(line.isascii() and line.isprintable() for line in lines):
         raise BadInput("--config takes one line of plain text. Give it again for each further line.")
+    if any(line.lstrip().startswith("arm_64bit") for line in lines):
+        raise BadInput("The node needs the 64-bit kernel. Leave arm_64bit out of --config.")
     country, keys = country and access.checked_country(country), access.public_keys(key) if key else ()
     network = None if wifi is None else access.wifi_called(wifi)
     if network and not network.key:
@@ -142,8 +144,8 @@ def _images(
     wanted = []
     for plan in plans:
         path = out / f"{plan.name}.img"
-        if path.is_file() and flasher.is_finished(plan.name) and not is_rebuild:
-            say(f"{plan.name} has {path} already, which is left as it is.")  # so a batch can be run again
+        if len(plans) > 1 and flasher.is_finished(plan.name) and not is_rebuild:
+            say(f"{plan.name} was flashed before, and is left as it is. To change it, use --rebuild.")
         else:
             flasher.require_allowed(plan.name)
             require_absent(path)

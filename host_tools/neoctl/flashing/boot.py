@@ -14,6 +14,8 @@ from agent_neo.runtime.limits import MIB
 PAYLOAD = "neo"
 _NAME_FILE = f"{PAYLOAD}/name.txt"
 _COUNTRY_WORD = "cfg80211.ieee80211_regdom="
+# Keeps the radio from offering WPA3, which a derived key cannot do (raspberrypi/linux#7634).
+_WPA2_ONLY_WORD = "brcmfmac.feature_disable=0x2282000"
 _CONFIG_HEADING = "# Added by `neoctl flash`, from here to the end."
 
 
@@ -59,6 +61,8 @@ def require_fit(boot: Partition, where: Path, name: str) -> None:
             f"{where} has a first-boot script already, probably from Imager's customisation. "
             "Write the card again without that, or boot it and use --ssh."
         )
+    if not any(word.startswith("root=") for word in _words(boot)):
+        raise BadInput(f"The cmdline.txt of {where} names no root, so it cannot boot. Use a stock image.")
     if boot.has(_NAME_FILE) and (holder := boot.read(_NAME_FILE).decode(errors="replace").strip()) != name:
         raise NeoError(f"{where} was flashed for {holder}. For another node, start from a stock image.")
 
@@ -80,9 +84,9 @@ def arm(boot: Partition, name: str, config_lines: Sequence[str], country: str | 
     ours = "\n".join(["\n", _CONFIG_HEADING, "[all]", "arm_64bit=1", *config_lines, ""])
     boot.write("config.txt", stock + ours.encode())
 
-    replaced = ("systemd.unit=", *FIRST_BOOT_WORDS, *([_COUNTRY_WORD] if country else []))
+    replaced = ("systemd.unit=", *FIRST_BOOT_WORDS, *([_WPA2_ONLY_WORD, _COUNTRY_WORD] if country else []))
     words = [word for word in _words(boot) if not word.startswith(replaced)]
-    words += [f"{_COUNTRY_WORD}{country}"] if country else []
+    words += [_WPA2_ONLY_WORD, f"{_COUNTRY_WORD}{country}"] if country else []
     boot.write("cmdline.txt", " ".join([*words, *FIRST_BOOT_WORDS]).encode("latin-1") + b"\n")
 
 

@@ -25,6 +25,8 @@ _FAT_TYPES, _LINUX_TYPE = (0x0B, 0x0C, 0x0E), 0x83
 def new_image(stock: Path, path: Path) -> Iterator[BootInImage]:
     """`path` appears only once it is whole. Only this user can read it, from its first byte."""
     make_folder(path.parent)
+    for stale in path.parent.glob(f"{path.name}.*{UNFINISHED_SUFFIX}"):
+        remove(stale)  # of a run that was killed; it may hold the key
     scratch = path.with_name(f"{path.name}.{os.urandom(4).hex()}{UNFINISHED_SUFFIX}")
     try:
         scratch.touch(0o600, exist_ok=False)

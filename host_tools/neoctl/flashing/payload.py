@@ -60,7 +60,7 @@ class Software:
 def scripts() -> Files:
     # As text, since git may have given them Windows' line ends.
     folder = resources.files(__package__)
-    return {name: (folder / name).read_text("utf-8").encode() for name in ("install.sh", "firstboot.sh")}
+    return {name: (folder / name).read_text("utf-8").encode() for name in ("install.sh", "first-boot.sh")}
 
 
 def personal_files(software: Files, order: Order, state: Path | None) -> Files:

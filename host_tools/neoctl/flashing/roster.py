@@ -48,7 +48,9 @@ class Plan:
             raise BadInput(f"{hostname[:80]!r} cannot be a host name. Use letters, digits and inner hyphens.")
         if self.board_file and not self.board_file.is_file():
             raise BadInput(f"There is no file {self.board_file}. Give the node's board.toml.")
-        _ = self.hardware
+        address = ADDRESS.parse(self.settings.get(ADDRESS, ""))
+        if self.hardware.simulated or (address and address.is_loopback):
+            raise BadInput("A simulated board or a loopback address is no use on a Pi. Use `neoctl enroll`.")
         return replace(self, name=checked_name(self.name), hostname=hostname)
 
 
@@ -87,6 +89,8 @@ def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
         if len(data) > MIB:
             raise BadInput(f"{path} is over 1 MiB. Is it the right file?")
         text = data.decode("utf-8-sig", errors="replace")  # a note in another encoding does no harm
+        if text.count('"') % 2:
+            raise BadInput(f'{path} has a " that is never closed, which would swallow rows. Remove it.')
         tables = [_table(text, delimiter) for delimiter in ",;\t"]
     except (OSError, csv.Error) as error:
         raise BadInput(f"{path} cannot be read: {getattr(error, 'strerror', error)}.") from None
@@ -97,9 +101,14 @@ def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
     for title, column in zip(header, columns, strict=True):
         if column in _COLUMNS and columns.count(column) > 1:
             raise BadInput(f"{path} has two columns for `{title}`. Remove one.")
+        if column in ("wifi", "ssid", "country", "sshkey"):
+            raise BadInput(f"{path} has a column `{title}`. Remove it, and give that option for all rows.")
         if column and column not in _COLUMNS:
             guess = f" Did you mean `{near}`?" if (near := nearest(column, _COLUMNS)) else ""
             say(f"The column `{title}` is ignored.{guess}")
+    for line, cells in rows:
+        if any(cells[len(columns) :]):
+            raise BadInput(f"{path} line {line} has more cells than the header. Give each a heading.")
     return [
         (line, {column: cell for column, cell in zip(columns, cells, strict=False) if column in _COLUMNS})
         for line, cells in rows
