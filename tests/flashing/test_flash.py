@@ -14,8 +14,11 @@ from agent_neo.identity.credentials import Credentials
 from agent_neo.installer.order import FIRST_BOOT_WORDS, Order
 from agent_neo.mesh.settings import ADDRESS
 from agent_neo.metabolism.settings import BOARD
+from agent_neo.proposals.queue import proposal_id
 from agent_neo.runtime.errors import BadInput, NeoError
-from agent_neo.update.release import release_in
+from agent_neo.update.records import Started, Verdict
+from agent_neo.update.release import Release, release_in
+from neoctl import enrolment
 from neoctl.flashing import boot, payload
 from neoctl.fleet import open_fleet
 from neoctl.main import app
@@ -182,7 +185,7 @@ def test_card_pulled_out_at_any_write_still_boots_and_strands_no_name(flash, fle
 
 
 def test_second_card_for_a_node_needs_rebuild_and_has_the_same_key(flash, fleet, card, tmp_path, monkeypatch):
-    monkeypatch.setattr("neoctl.commands.flash.catch_up", lambda *_, **__: None)  # it would look by mDNS
+    monkeypatch.setattr("neoctl.commands.flash.in_session", lambda *_, **__: [])  # it would look by mDNS
     flash("ridge", "--boot", card, "--yes", "--board", "pi-4")
     first, second = order_on(card, tmp_path / "1"), write_files(tmp_path / "second", boot_files())
     with pytest.raises(NeoError, match="give --rebuild"):
@@ -213,7 +216,7 @@ def test_newest_signed_release_for_the_pi_is_the_base(flash, fleet, card, tmp_pa
 
 
 def test_node_that_was_on_trial_here_is_looked_for_on_the_network(flash, fleet, card, monkeypatch):
-    monkeypatch.setattr("neoctl.commands.flash.catch_up", lambda *_, **__: None)
+    monkeypatch.setattr("neoctl.commands.flash.in_session", lambda *_, **__: [])
     app(["enroll", "ridge", "--fleet", str(fleet)], standalone_mode=False)
     flash("ridge", "--boot", card, "--yes", "--rebuild")
     assert nodes(fleet) == {"ridge": ("generic", "auto:8883")}
@@ -231,3 +234,37 @@ def test_running_machine_that_cannot_be_this_node_is_left_alone(
     with pytest.raises(NeoError, match=cause):
         flash("ridge", "--ssh", "board", "--yes")
     assert (nodes(fleet), (tmp_path / "calls").read_text()) == ({}, "\n")
+
+
+def test_the_base_is_never_a_release_that_failed_and_by_choice_one_that_is_proven(flash, fleet, monkeypatch):
+    signed = [Release(letter * 59, "1", "any", 1, 1, number) for number, letter in enumerate("bcd", 1)]
+    monkeypatch.setattr(payload, "signed_releases", lambda _: signed)
+    with open_fleet(fleet) as opened:
+        owner = enrolment.load_owner_key()
+        node = enrolment.enroll_machine(opened, owner, "node", "ridge", fleet / "ridge", {})
+
+        def roll_out(release, outcome):
+            with opened.ledger.transaction() as transaction:
+                started = Started(release, release.number, ((node.did,),), (), 9, 9)
+                ref = transaction.append(opened.credentials.key, started)
+            with opened.ledger.transaction() as transaction:
+                transaction.append(node, Verdict(proposal_id(ref), outcome))
+
+        roll_out(signed[2], "failed")
+        assert payload._most_trusted(opened) == signed[1]
+        roll_out(signed[0], "healthy")
+        assert payload._most_trusted(opened) == signed[0]
+
+
+def test_a_line_that_config_txt_would_ignore_is_refused(flash, card):
+    with pytest.raises(BadInput, match="would ignore 'dtoverlay w1-gpio'"):
+        flash("ridge", "--boot", card, "--yes", "--config", "dtoverlay w1-gpio")
+
+
+@pytest.mark.slow
+def test_a_node_that_answers_is_not_rebuilt(rig, card):
+    rig.add("ridge")
+    rig.start("ridge")
+    assert (
+        "ridge answered just now" in rig.ctl("flash", "ridge", "--rebuild", "--boot", card, status=1).stderr
+    )

@@ -154,7 +154,10 @@ class Timekeeper:
             return
         before_ms, self._origin_ms = self._origin_ms, origin_ms
         if before_ms is None or abs(origin_ms - before_ms) > TOLERANCE_MS:
-            log.info("The clock is set by %s", ", ".join(self._belief.by) or "NTP")
+            log.info(
+                "The clock is set by %s",
+                ", ".join(self._belief.by) or ("NTP" if source == "network" else "its wake device"),
+            )
             self._report = ClockReport("unset")  # so that the next is made afresh
             self._services.mesh.changed()
             if self._is_spell_used or self._unsaved:

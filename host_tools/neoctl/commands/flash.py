@@ -1,5 +1,6 @@
 """`neoctl flash`."""
 
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,12 +11,12 @@ import typer
 from agent_neo.ledger.membership import Member
 from agent_neo.mesh.settings import ADDRESS, MDNS
 from agent_neo.runtime.errors import BadInput, NeoError
-from neoctl.fleet import open_fleet
+from neoctl.fleet import Fleet, open_fleet
 from neoctl.inputs import shown
 from neoctl.options import FleetOption, JsonOption
 from neoctl.passphrase import existing_passphrase
 from neoctl.printing import plain, print_json, say
-from neoctl.session import catch_up
+from neoctl.session import Session, in_session
 
 if TYPE_CHECKING:
     from neoctl.flashing.flasher import CardOptions, Flasher
@@ -92,7 +93,7 @@ def flash(
     with open_fleet(fleet) as opened:
         options = _card_options(wifi, country, ssh_key, config or [])
         if rebuild:
-            catch_up(opened, journals=True)
+            _require_dead(opened, [plan.name for plan in plans])
         flasher = Flasher(opened, existing_passphrase, may_rebuild=rebuild)
         if image:
             flashed = list(_images(flasher, plans, options, image, out or Path(), rebuild))
@@ -115,6 +116,18 @@ def flash(
         print_json({"release": release and release.name, "nodes": nodes})
 
 
+def _require_dead(fleet: Fleet, names: list[str]) -> None:
+    """It also collects their journals, which the new cards are told of."""
+
+    async def in_reach(session: Session) -> list[str]:
+        return [name for name in names if fleet.own_node(name).did in session.mesh.reachable]
+
+    if alive := in_session(fleet, in_reach, journals=True):
+        raise NeoError(
+            f"{', '.join(alive)} answered just now, and a second card would be a clone. Switch it off first."
+        )
+
+
 def _card_options(wifi: str | None, country: str | None, key: Path | None, lines: list[str]) -> CardOptions:
     from neoctl.flashing import access
     from neoctl.flashing.flasher import CardOptions
@@ -125,6 +138,12 @@ def _card_options(wifi: str | None, country: str | None, key: Path | None, lines
         )
     if not all(line.isascii() and line.isprintable() for line in lines):
         raise BadInput("--config takes one line of plain text. Give it again for each further line.")
+    if odd := [
+        line for line in lines if not re.match(r"[\w:]+=|\[.+\]$|#|include |initramfs ", line.strip())
+    ]:
+        raise BadInput(
+            f"The Pi would ignore {odd[0][:80]!r}. A line of config.txt is like dtoverlay=w1-gpio."
+        )
     if any(line.lstrip().startswith("arm_64bit") for line in lines):
         raise BadInput("The node needs the 64-bit kernel. Leave arm_64bit out of --config.")
     country, keys = country and access.checked_country(country), access.public_keys(key) if key else ()

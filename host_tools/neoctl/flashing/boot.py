@@ -44,7 +44,8 @@ class Mounted:
 
 def no_room(name: str, data: bytes) -> NeoError:
     return NeoError(
-        f"The boot partition has no room for {name} ({len(data) / MIB:.0f} MiB). Start from a stock image."
+        f"The boot partition has no room for {name} ({len(data) / MIB:.0f} MiB). "
+        f"It needs about 100 MiB in all. Delete its folder {PAYLOAD}, and make room or use a stock image."
     )
 
 

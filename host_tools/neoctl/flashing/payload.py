@@ -11,6 +11,7 @@ import msgspec
 from agent_neo.installer.order import ORDER_FILE, STATE_FOLDER, Order
 from agent_neo.runtime.errors import NeoError
 from agent_neo.update.release import FILES, TREE, Release, release_in, write_label
+from agent_neo.update.rollouts import Rollouts
 from agent_neo.update.tree import damaged_files, tree_in
 from neoctl.flashing.archives import Entry, entries_in, pack, with_bytecode
 from neoctl.flashing.interpreter import python_archive
@@ -44,17 +45,29 @@ class Software:
         return self._files[is_32_bit]
 
     def _choose_release(self) -> Release:
-        signed = [release for release in signed_releases(self._fleet) if release.runs_on(PI_PLATFORM)]
-        if signed and release_in(self._store.folder_of(signed[-1].cid)):
-            return signed[-1]
+        signed = _most_trusted(self._fleet)
+        if signed and release_in(self._store.folder_of(signed.cid)):
+            say(f"The firmware is {signed.name}.")
+            return signed
         say("Building the firmware for the Pi.")
         built = build_release(self._store, None)
-        if signed and built.cid != signed[-1].cid:
+        if signed and built.cid != signed.cid:
             raise NeoError(
-                f"The newest signed release, {signed[-1].name}, is not on this host. "
+                f"The signed release {signed.name} is not on this host. "
                 "Build it from its source with `neoctl release build`."
             )
-        return signed[-1] if signed else built
+        return signed or built
+
+
+def _most_trusted(fleet: Fleet) -> Release | None:
+    """The base is for good, so a release that has been through the fleet comes before a newer one."""
+    fleet.ledger.attach(fold := Rollouts())
+    own = (one for one in fold.newest_first(fleet.ledger.membership) if one.owner == fleet.me.owner)
+    last = {one.plan.release.cid: one for one in reversed(list(own))}
+    failed = {cid for cid, one in last.items() if not one.is_live_for(one.owner)}
+    proven = {cid for cid, one in last.items() if one.is_through}
+    fit = (one for one in signed_releases(fleet) if one.runs_on(PI_PLATFORM) and one.cid not in failed)
+    return max(fit, key=lambda one: (one.cid in proven, one.number), default=None)
 
 
 def scripts() -> Files:
