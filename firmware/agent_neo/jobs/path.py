@@ -179,7 +179,7 @@ class JobPath:
         with metabolism.spending.running_job() as tab:
             try:
                 async with self._services.scheduler.within_budget(Priority.JOBS):
-                    outcomes, usage = await self._sandbox.run(program, inputs)
+                    outcomes, usage = await self._sandbox.run(program, inputs, watch=tab.watch)
             except Unaffordable:
                 one_input_s = tab.cpu_s if tab.cpu_s > _SEVERAL_INPUTS_S else 0
                 metabolism.costs.learn_at_least(

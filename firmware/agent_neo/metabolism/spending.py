@@ -1,6 +1,6 @@
 """What jobs and writes have taken of a node's rations, and whether one more input would fit."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -23,6 +23,10 @@ class Tab:
 
     cpu_s: float = 0.0
     charged_s: float = 0.0
+    meter: Callable[[], float] = float
+
+    def watch(self, meter: Callable[[], float]) -> None:
+        self.meter = meter
 
 
 class Spending:
@@ -45,9 +49,9 @@ class Spending:
         self.flash.owed += now.written_bytes - self._conditions.written_bytes
         self._energy.count(passed_s, now)
         for tab in self._tabs:
-            share_s = passed_s * min(now.cores * now.cpu_busy_pct / 100 / len(self._tabs), 1)
-            tab.cpu_s = tab.charged_s = tab.charged_s + share_s
-            self._charge(share_s)
+            tab.cpu_s = tab.meter()
+            self._charge(tab.cpu_s - tab.charged_s)
+            tab.charged_s = tab.cpu_s
         self._conditions = now
 
     def spent(self, now_s: float) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -39,6 +39,7 @@ class _Run:
     cpu_s: float = 0.0
     load_cpu_s: float = 0.0
     peak_bytes: int = 0
+    worker: Worker | None = None
 
     @property
     def is_over(self) -> bool:
@@ -55,6 +56,9 @@ class _Run:
             if total_bytes > _ROUND_BYTES:
                 return waiting[: max(index, 1)]
         return waiting
+
+    def cpu_so_far_s(self) -> float:
+        return self.cpu_s + (self.worker.unbilled_cpu_s() if self.worker else 0)
 
     def charge(self, worker: Worker) -> float:
         cpu_s, peak_bytes = worker.bill()
@@ -73,11 +77,20 @@ class Sandbox:
         self._sweep_timer: asyncio.TimerHandle | None = None
 
     async def run(
-        self, program: Program, inputs: Sequence[bytes], *, slice_s: float = 2.0
+        self,
+        program: Program,
+        inputs: Sequence[bytes],
+        *,
+        slice_s: float = 2.0,
+        watch: Callable[[Callable[[], float]], None] = lambda meter: None,
     ) -> tuple[list[Outcome], Usage]:
-        """Outcomes for a prefix of `inputs`, at least one: as many as fit `slice_s` and one receipt."""
+        """Outcomes for a prefix of `inputs`, at least one: as many as fit `slice_s` and one receipt.
+
+        `watch` is given a function that tells the CPU seconds taken so far.
+        """
         began_at = time.monotonic()
         run = _Run(program, inputs, began_at + slice_s)
+        watch(run.cpu_so_far_s)
         self._runs += 1
         try:
             await self._finish(run)
@@ -124,7 +137,7 @@ class Sandbox:
         program = run.program
         serves = (program.owner, program.skill, program.limits)
         warm = None if run.is_careful else self._take_idle(serves)
-        worker = warm or await Worker.start(self._launcher, program)
+        run.worker = worker = warm or await Worker.start(self._launcher, program)
         try:
             if not warm:
                 await worker.load(program)

@@ -82,6 +82,9 @@ class Worker:
         self._is_fresh = False
         return result
 
+    def unbilled_cpu_s(self) -> float:
+        return (self._read_cpu_s() if self.is_open else self._cpu_s) - self._billed_cpu_s
+
     def bill(self) -> tuple[float, int]:
         """CPU seconds since the last bill, and the most memory that was ever resident."""
         if self.is_open:
