@@ -172,11 +172,8 @@ class Visit:
     async def _leave_patches(self) -> None:
         """One copy for each site, and before the nodes have had time to ask."""
         self._ledger.attach(fold := Rollouts())
-        own = (
-            one for one in fold.newest_first(self._mesh.membership) if one.owner == self._mesh.member.owner
-        )
-        if rollout := next(own, None):
-            handed, left = await hand_over(self._session, rollout), self._outcome.left
+        if own := fold.started_by(self._mesh.member.owner, self._mesh.membership):
+            handed, left = await hand_over(self._session, own[0]), self._outcome.left
             left.blobs += dict.fromkeys(patch.cid for patch in handed.patches)
             left.blob_bytes += sum(patch.size_bytes for patch in handed.patches)
             self._outcome.problems += handed.problems

@@ -154,6 +154,10 @@ class Rollouts:
         ordered = sorted(self._started.items(), key=lambda item: (item[1].body.serial, item[1].ref))
         return [Rollout(started, self._reports[id], membership) for id, started in reversed(ordered)]
 
+    def started_by(self, owner: str, membership: Membership) -> list[Rollout]:
+        """Newest first."""
+        return [rollout for rollout in self.newest_first(membership) if rollout.owner == owner]
+
     def next_serial(self, owner: Member) -> int:
         own = (entry.body.serial for entry in self._started.values() if entry.author.owner == owner.owner)
         return 1 + max(own, default=0)

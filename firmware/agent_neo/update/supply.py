@@ -8,6 +8,8 @@ from operator import or_
 
 from agent_neo.carrying.cargo import whole_size
 from agent_neo.feature import Services
+from agent_neo.housekeeping.allowance import MB
+from agent_neo.mesh.mesh import Mesh
 from agent_neo.mesh.signal import Message, Peer, is_guest
 from agent_neo.metabolism.report import UpdateReport, report_of
 from agent_neo.runtime.errors import Invalid, NeoError, Unavailable
@@ -19,7 +21,6 @@ from agent_neo.update.sources import Sources, did_end
 GATHERING_S = 5.0  # for the site's statuses to say who else could fetch it
 DETOUR_AFTER_S = 60.0
 RETRY_S_MIN, RETRY_S_MAX = 4.0, 600.0
-MB = 1_000_000
 
 
 class Offered(Message, frozen=True):
@@ -33,6 +34,12 @@ class Offered(Message, frozen=True):
 
 def bits(mask: int) -> list[int]:
     return [place for place in range(mask.bit_length()) if mask >> place & 1]
+
+
+def reports_on(rollout: Rollout, mesh: Mesh) -> dict[str, UpdateReport]:
+    """From the other nodes in reach that follow it."""
+    reports = ((node, report_of(mesh, node)) for node in mesh.reachable - {mesh.me})
+    return {node: r.update for node, r in reports if r and r.update and r.update.rollout == rollout.id}
 
 
 def over_allowance(size_bytes: int) -> str:
@@ -208,8 +215,4 @@ class Supply:
         return {peer: o for peer, o in self._offers.items() if o.rollout == id and self._mesh.reaches(peer)}
 
     def _reports(self) -> dict[str, UpdateReport]:
-        id, found = self.rollout and self.rollout.id, {}
-        for node in self._mesh.reachable - {self._mesh.did}:
-            if (report := report_of(self._mesh, node)) and report.update and report.update.rollout == id:
-                found[node] = report.update
-        return found
+        return reports_on(self.rollout, self._mesh) if self.rollout else {}

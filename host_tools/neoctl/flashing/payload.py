@@ -62,8 +62,8 @@ class Software:
 def _most_trusted(fleet: Fleet) -> Release | None:
     """The base is for good, so a release that has been through the fleet comes before a newer one."""
     fleet.ledger.attach(fold := Rollouts())
-    own = (one for one in fold.newest_first(fleet.ledger.membership) if one.owner == fleet.me.owner)
-    last = {one.plan.release.cid: one for one in reversed(list(own))}
+    own = fold.started_by(fleet.me.owner, fleet.ledger.membership)
+    last = {one.plan.release.cid: one for one in reversed(own)}
     failed = {cid for cid, one in last.items() if not one.is_live_for(one.owner)}
     proven = {cid for cid, one in last.items() if one.is_through}
     fit = (one for one in signed_releases(fleet) if one.runs_on(PI_PLATFORM) and one.cid not in failed)

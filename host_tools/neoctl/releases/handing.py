@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 
 from agent_neo.carrying.cargo import whole_size
-from agent_neo.metabolism.report import UpdateReport, report_of
+from agent_neo.metabolism.report import report_of
 from agent_neo.update.records import Patch
 from agent_neo.update.rollouts import Rollout
 from agent_neo.update.sources import Sources
-from agent_neo.update.supply import Offered, bits
+from agent_neo.update.supply import Offered, bits, reports_on
 from neoctl.releases.rolling import last_reports
 from neoctl.releases.store import ReleaseStore
 from neoctl.session import Session
@@ -29,19 +29,17 @@ class Handed:
 async def hand_over(session: Session, rollout: Rollout) -> Handed:
     mesh, handed = session.mesh, Handed()
 
-    def updates() -> dict[str, UpdateReport]:
-        reports = ((node, report_of(mesh, node)) for node in mesh.reachable)
-        return {node: r.update for node, r in reports if r and r.update and r.update.rollout == rollout.id}
+    updates = partial(reports_on, rollout, mesh)
 
     def cost(node: str) -> tuple[bool, bool, int]:
-        relays = node in updates() and updates()[node].relays
-        return mesh.neighbours[node].is_metered, not relays, rollout.wave_of(node)
+        return mesh.neighbours[node].is_metered, node not in relaying, rollout.wave_of(node)
 
     if not rollout.is_live_for(session.fleet.me.owner) or rollout.owner != session.fleet.me.owner:
         return handed
     doors = [node for node in mesh.own_nodes_in_reach() if node in mesh.neighbours]
     await mesh.until(lambda: mesh.reachable.intersection(doors) <= updates().keys(), HEARING_S)
     due, served = _patches_due(session, rollout), set[str]()
+    relaying = {node for node, report in updates().items() if report.relays}
     for door in sorted(filter(mesh.neighbours.__contains__, doors), key=cost):
         if door in served:
             continue
